@@ -1,0 +1,16 @@
+"""The error that means a user's mistake."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Bad input. The command line prints the message, without a traceback, and exits with 2."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> UserError:
+    """Builds the error for a name that is not among `known`, with the nearest one as a hint."""
+    known = list(known)
+    nearest = difflib.get_close_matches(str(name), known, n=1)
+    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return UserError(f"Unknown {kind} {name!r}. {hint}Choose from: {', '.join(known)}.")
