@@ -1,0 +1,28 @@
+"""The benchmarks. Each is imported only when asked for, and none imports JAX."""
+
+import importlib
+import inspect
+from typing import Any
+
+from comap_jax.envs.base import Environment, Game, Outcome
+from comap_jax.errors import unknown
+
+__all__ = ["ENVIRONMENTS", "Environment", "Game", "Outcome", "make_env"]
+
+ENVIRONMENTS = {
+    "household": ("comap_jax.envs.household.environment", "Household"),
+    "alfworld": ("comap_jax.envs.alfworld.environment", "Alfworld"),
+}
+
+
+def make_env(name: str, **options: Any) -> Environment:
+    """Builds an environment by name. `options` are the arguments of its class."""
+    if name not in ENVIRONMENTS:
+        raise unknown("environment", name, ENVIRONMENTS)
+    module, class_name = ENVIRONMENTS[name]
+    factory = getattr(importlib.import_module(module), class_name)
+    known_options = inspect.signature(factory).parameters
+    for option in options:
+        if option not in known_options:
+            raise unknown(f"{name} option", option, known_options)
+    return factory(**options)

@@ -1,0 +1,1 @@
+"""Small generated games that need no download."""

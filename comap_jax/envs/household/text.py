@@ -1,0 +1,63 @@
+"""The wording of `household`: short, because small models must read it."""
+
+from comap_jax.envs.rooms.language import Language
+from comap_jax.envs.rooms.rules import Rules, Wording
+from comap_jax.envs.rooms.scene import TaskType
+
+LANGUAGE = Language(
+    put=("move", "to"),
+    rejection="That does not work.",
+    closed=" is shut.",
+    sentences={
+        TaskType.PLACE: ("bring one {target} to the {place}",),
+        TaskType.PLACE_TWO: ("bring two of the {target} to the {place}",),
+        TaskType.CLEAN: ("bring one washed {target} to the {place}",),
+        TaskType.HEAT: ("bring one warm {target} to the {place}",),
+        TaskType.COOL: ("bring one chilled {target} to the {place}",),
+        TaskType.LIGHT: ("hold one {target} by the lit {place}",),
+    },
+    appliances={"clean": "sink", "heat": "oven", "cool": "fridge"},
+)
+
+_WORDING = Wording(
+    opening="{look}\nGoal: {task}",
+    rejection=LANGUAGE.rejection,
+    help=None,
+    room="This room has {items}.",
+    facing="You stand by {receptacles}.",
+    surface="The {receptacle} holds {items}.",
+    interior="The {receptacle} holds {items}.",
+    closed="The {receptacle}" + LANGUAGE.closed,
+    carrying="You have {items}.",
+    empty_handed="Your hands are free.",
+    descriptions=(
+        (frozenset({"clean", "hot"}), "The {object} is washed and warm."),
+        (frozenset({"clean", "cool"}), "The {object} is washed and chilled."),
+        (frozenset({"clean"}), "The {object} is washed."),
+        (frozenset({"hot"}), "The {object} is warm."),
+        (frozenset({"cool"}), "The {object} is chilled."),
+        (frozenset(), "The {object} looks ordinary."),
+    ),
+    go="{view}",
+    open="{view}",
+    close="You shut {receptacle}.",
+    take="You now have {object}.",
+    put="You set down {object}.",
+    treat={
+        "clean": "You wash {object}.",
+        "heat": "You warm {object}.",
+        "cool": "You chill {object}.",
+    },
+    use="You light {object}.",
+    slice="You cut {object}.",
+    article="",
+    separator=", ",
+    last_separator=", ",
+    nothing="nothing",
+)
+
+RULES = Rules(
+    _WORDING,
+    LANGUAGE.put,
+    tools={"slice": (), **{verb: (kind,) for verb, kind in LANGUAGE.appliances.items()}},
+)
