@@ -1,0 +1,50 @@
+"""Installs comap_jax, with the top-level folder configs/ as the package comap_jax.configs."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+JAX_VERSIONS = ">=0.10,<0.12"
+
+setup(
+    name="comap_jax",
+    version="0.1.0",
+    description="Language agents that learn with a textual world model, in JAX and Flax",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["comap_jax", "comap_jax.*"]), "comap_jax.configs"],
+    package_dir={"comap_jax": "comap_jax", "comap_jax.configs": "configs"},
+    package_data={"comap_jax.evaluation": ["*.jinja"]},
+    install_requires=[
+        "absl-py",
+        "chex",
+        "filelock",
+        "flax>=0.12",
+        "huggingface_hub>=1",
+        f"jax{JAX_VERSIONS}",
+        "jaxtyping",
+        "jinja2",
+        "matplotlib>=3.8",
+        "ml-collections>=1",
+        "numpy>=2",
+        "optax",
+        "orbax-checkpoint",
+        "platformdirs",
+        "pooch",
+        "rich",
+        "safetensors",
+        "tensorboardX",
+        "tokenizers",
+        "tqdm",
+        "transformers>=5",
+    ],
+    extras_require={
+        "test": ["pytest", "torch"],
+        "lint": ["import-linter", "mypy", "ruff"],
+        "alfworld": ["alfworld>=0.4"],
+        "cuda": [f"jax[cuda12]{JAX_VERSIONS}"],
+        "tpu": [f"jax[tpu]{JAX_VERSIONS}"],
+    },
+)
