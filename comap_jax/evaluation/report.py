@@ -1,0 +1,220 @@
+"""Writes a run's report: one HTML page that needs no other file and no network."""
+
+import dataclasses
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import numpy as np
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator, PercentFormatter
+
+from comap_jax.evaluation import summary
+from comap_jax.evaluation.summary import Record, grouped, is_present
+
+Series = Float[np.ndarray, " points"]
+
+NOT_LOSSES = ("stage", "phase", "step", "learning_rate", "gradient_norm")
+HELD_OUT = {"policy_nll": "policy", "world_model_nll": "world model", "teacher_nll": "teacher"}
+COSTS = {
+    "prompt_tokens": "Prompt tokens",
+    "generated_tokens": "Generated tokens",
+    "trained_tokens": "Trained tokens",
+    "env_steps": "Environment steps",
+    "expert_queries": "Expert queries",
+}
+POINTS_PER_STAGE = 120
+STYLE: dict[Any, Any] = {
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "figure.figsize": (5.2, 3.3),
+    "figure.subplot.bottom": 0.23,
+    "figure.subplot.left": 0.12,
+    "figure.subplot.right": 0.97,
+    "figure.subplot.top": 0.86,
+    "font.size": 9,
+    "grid.color": "#e6e6e6",
+    "legend.frameon": False,
+    "lines.markersize": 4,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "comap",  # The same run gives the same page.
+    "text.parse_math": False,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Chart:
+    title: str
+    svg: str
+
+
+def write_report(
+    path: Path, results: Record, metrics: list[Record], example: Record | None
+) -> None:
+    """Renders the contents of results.json and metrics.jsonl, and one example episode."""
+    with matplotlib.rc_context(STYLE):
+        charts = list(_charts(results, metrics))
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("report.html.jinja").render(
+        summary=summary,
+        results=results,
+        tables=list(summary.tables(results)),
+        charts=charts,
+        times=_time_table(metrics),
+        costs=_cost_table(results),
+        example=example,
+    )
+    path.write_text(summary.printable(page), encoding="utf-8")
+
+
+def _time_table(metrics: list[Record]) -> list[list[str]]:
+    """A header, then each stage's time in each phase, with totals in both directions."""
+    closing = [row for row in metrics if "step" not in row]
+    phases = list(grouped(closing, "phase"))
+    table = [["Stage", *phases, "Total"]]
+    for stage, rows in [*grouped(closing, "stage").items(), ("Total", closing)]:
+        by_phase = grouped(rows, "phase")
+        table.append([stage, *(_time(by_phase.get(phase, [])) for phase in phases), _time(rows)])
+    return table
+
+
+def _time(rows: list[Record]) -> str:
+    if not rows:
+        return summary.ABSENT
+    seconds = sum(row["seconds"] for row in rows)
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def _cost_table(results: Record) -> list[list[str]]:
+    return [["Purpose", *COSTS.values()]] + [
+        [purpose, *(f"{counts.get(key, 0):,}" for key in COSTS)]
+        for purpose, counts in results["costs"].items()
+    ]
+
+
+def _charts(results: Record, metrics: list[Record]) -> Iterator[Chart]:
+    evaluations = results["evaluations"]
+    for split, records in grouped(evaluations, "split").items():
+        yield _chart(f"Success on {split}", _success(records))
+    if _has(evaluations, "delta_f1"):
+        yield _chart("Delta-F1 of the world model", _delta_f1(evaluations))
+    if any(_has(results["held_out"], key) for key in HELD_OUT):
+        yield _chart("NLL on held-out episodes", _held_out(results["held_out"]))
+    for phase, rows in grouped((row for row in metrics if "step" in row), "phase").items():
+        yield _chart(f"Training losses: {phase}", _losses(rows))
+
+
+def _chart(title: str, axes: Axes) -> Chart:
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, borderaxespad=0, handlelength=1.5)
+    buffer = io.StringIO()
+    no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    axes.figure.canvas.print_figure(buffer, format="svg", metadata=no_metadata)
+    document = buffer.getvalue()
+    return Chart(title, document[document.index("<svg") :])
+
+
+def _success(records: list[Record]) -> Axes:
+    axes, x = _by_stage(records)
+    axes.plot(x, _series(records, "success_rate"), "o-", label="success")
+    if _has(records, "success_ci95"):
+        low, high = np.array([r.get("success_ci95") or (np.nan, np.nan) for r in records]).T
+        axes.vlines(x, low, high, linewidth=7, alpha=0.25, label="95% interval")
+    if _has(records, "draft_only_success_rate"):
+        axes.plot(x, _series(records, "draft_only_success_rate"), "s--", label="draft only")
+    axes.set_ylim(-0.03, 1.03)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return axes
+
+
+def _delta_f1(records: list[Record]) -> Axes:
+    axes, x = _by_stage(records)
+    splits = np.array([record["split"] for record in records])
+    for split, of_split in grouped(records, "split").items():
+        axes.plot(x[splits == split], _series(of_split, "delta_f1"), "o-", label=split)
+    axes.set_ylim(-0.03, 1.03)
+    return axes
+
+
+def _held_out(records: list[Record]) -> Axes:
+    axes, x = _by_stage(records)
+    for key, label in HELD_OUT.items():
+        if _has(records, key):
+            axes.plot(x, _series(records, key), "o-", label=label)
+    _fit_scale(axes)
+    return axes
+
+
+def _losses(rows: list[Record]) -> Axes:
+    """One phase's loss terms. Every stage is equally wide, so a short round stays legible."""
+    axes = Figure().add_subplot()
+    stages = grouped(rows, "stage")
+    updates = {stage: max(1, *(row["step"] for row in stages[stage])) for stage in stages}
+    for term in dict.fromkeys(key for row in rows for key in row if key not in NOT_LOSSES):
+        x: list[float] = []
+        y: list[float] = []
+        ends = []
+        for start, stage in enumerate(stages):
+            if logged := [row for row in stages[stage] if row.get(term) is not None]:
+                x += [*start + _thin(_series(logged, "step")) / updates[stage], np.nan]
+                y += [*_thin(_series(logged, term)), np.nan]  # NaN breaks the line.
+                ends.append(len(x) - 2)
+        color = "black" if term == "loss" else None
+        axes.plot(x, y, ".-", color=color, linewidth=1, markevery=ends, label=term)
+    for edge in range(1, len(stages)):
+        axes.axvline(edge, color="#bbbbbb", linewidth=0.6)
+    names = [f"{stage}\n{count:,} updates" for stage, count in updates.items()]
+    _name_stages(axes, np.arange(len(stages)) + 0.5, names)
+    _fit_scale(axes)
+    return axes
+
+
+def _has(records: list[Record], key: str) -> bool:
+    return any(is_present(record.get(key)) for record in records)
+
+
+def _series(records: list[Record], key: str) -> Series:
+    """An absent value becomes NaN, which is not drawn."""
+    return np.array([record.get(key) for record in records], dtype=float)
+
+
+def _thin(values: Series) -> Series:
+    """Averages neighbours, so that a long run's page stays small."""
+    if len(values) <= POINTS_PER_STAGE:
+        return values
+    return np.array([part.mean() for part in np.array_split(values, POINTS_PER_STAGE)])
+
+
+def _by_stage(records: list[Record]) -> tuple[Axes, Series]:
+    """Returns axes with one tick for each stage, and each record's place on them."""
+    stages = list(grouped(records, "stage"))
+    axes = Figure().add_subplot()
+    _name_stages(axes, np.arange(len(stages), dtype=float), stages)
+    axes.set_xlim(-0.4, len(stages) - 0.6)
+    return axes, np.array([stages.index(record["stage"]) for record in records], dtype=float)
+
+
+def _name_stages(axes: Axes, places: Series, stages: list[str]) -> None:
+    axes.set_xticks(places, stages, rotation=30, ha="right", rotation_mode="anchor")
+
+
+def _fit_scale(axes: Axes) -> None:
+    """Values that span well over a decade get a logarithmic axis."""
+    if axes.dataLim.ymax > 30 * axes.dataLim.minposy:
+        axes.set_yscale("log", nonpositive="mask")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_locator(NullLocator())

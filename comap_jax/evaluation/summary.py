@@ -1,0 +1,187 @@
+"""A run's summary: its tables and its example episode, as plain text and on the terminal."""
+
+import dataclasses
+import math
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import rich.box
+import rich.console
+import rich.table
+from rich.text import Text
+
+Record = dict[str, Any]
+
+ABSENT = "-"
+NO_EXAMPLE = "Reflection changed no action in the evaluated episodes."
+LABEL_SOURCES = {
+    "hindsight": "the real outcomes of both actions, with no reward and no expert",
+    "success": "episodes filtered by the environment's success flag",
+    "expert": "the expert's action in each visited state",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """One key of an evaluation record, and how to show it."""
+
+    key: str
+    title: str
+    template: str
+    meaning: str
+
+    def cell(self, record: Record) -> str:
+        value = record.get(self.key)
+        return self.template.format(value) if is_present(value) else ABSENT
+
+
+COLUMNS = {
+    "Tasks": (
+        Column("episodes", "Episodes", "{:,}", "Episodes evaluated."),
+        Column("success_rate", "Success", "{:.1%}", "Share of episodes won."),
+        Column("success_ci95", "95% CI", "{0[0]:.1%}-{0[1]:.1%}", "Interval of the success rate."),
+        Column(
+            "draft_only_success_rate",
+            "Draft only",
+            "{:.1%}",
+            "Success of the same weights with no lookahead.",
+        ),
+        Column("mean_reward", "Reward", "{:.2f}", "Mean reward of an episode."),
+        Column("mean_steps", "Steps", "{:.1f}", "Mean length of an episode."),
+        Column("invalid_action_rate", "Invalid", "{:.1%}", "Share of actions that were invalid."),
+    ),
+    "World model and reflection": (
+        Column("delta_f1", "Delta-F1", "{:.3f}", "F1 of the imagined change against the real one."),
+        Column("change_nll", "Change NLL", "{:.3f}", "NLL of the tokens that an action changed."),
+        Column("urr", "URR", "{:.1%}", "Share of revisions that were unnecessary."),
+        Column("hrr", "HRR", "{:.1%}", "Share of revisions that lowered the return."),
+        Column("brp", "BRP", "{:.1%}", "Share of revisions that raised the return."),
+        Column("adoption_ratio", "Adoption", "{:.1%}", "Share of imagined states the gate kept."),
+    ),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """One group of columns on one split. A row is a stage's name, then its cells."""
+
+    split: str
+    group: str
+    columns: list[Column]
+    rows: list[list[str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Turn:
+    """One step of the example episode, as labelled lines."""
+
+    revised: bool
+    lines: dict[str, str]
+
+
+def is_present(value: Any) -> bool:
+    """False for None and NaN, which both mean that a metric does not apply."""
+    return value is not None and not (isinstance(value, float) and math.isnan(value))
+
+
+def printable(text: object) -> str:
+    """Spells out control and other invisible characters, except the line break."""
+    return "".join(
+        ascii(c)[1:-1] if c != "\n" and unicodedata.category(c) in ("Cc", "Cf", "Cs") else c
+        for c in str(text)
+    )
+
+
+def grouped(records: Iterable[Record], key: str) -> dict[str, list[Record]]:
+    """Groups records by their value of `key`, in order of first appearance."""
+    groups: dict[str, list[Record]] = {}
+    for record in records:
+        groups.setdefault(record[key], []).append(record)
+    return groups
+
+
+def tables(results: Record) -> Iterator[Table]:
+    """The evaluations by split and stage, without the columns that no stage fills."""
+    for split, records in grouped(results["evaluations"], "split").items():
+        for group, columns in COLUMNS.items():
+            if filled := [c for c in columns if any(is_present(r.get(c.key)) for r in records)]:
+                rows = [[r["stage"], *(c.cell(r) for c in filled)] for r in records]
+                yield Table(split, group, filled, rows)
+
+
+def label_source(results: Record) -> str:
+    labels = results["labels"]
+    return f"{labels} ({LABEL_SOURCES[labels]})"
+
+
+def caption(example: Record) -> str:
+    episode = example["episode"]
+    outcome = "won" if episode["success"] else "lost"
+    return f"Task {episode['task_id']} of {example['split']}, after {example['stage']}: {outcome}."
+
+
+def turns(episode: Record) -> Iterator[Turn]:
+    """Each step's action and observation, and before them the reflection if it changed a draft."""
+    for step in episode["steps"]:
+        revised = step.get("revised", step["action"] == step.get("refined") != step.get("draft"))
+        lines = {}
+        if revised:
+            gate = ", ".join(f"{k} = {step[k]:.2f}" for k in "pq" if is_present(step.get(k)))
+            lines = {key: step.get(key) for key in ("draft", "imagined", "refined")}
+            lines["gate"] = gate or None
+        lines |= {"action": step["action"], "observed": step["observation"]}
+        yield Turn(revised, {label: text for label, text in lines.items() if text is not None})
+
+
+def print_summary(results: Record, example: Record | None) -> None:
+    """Prints the tables and the example episode. Nothing in either is read as markup."""
+    console = rich.console.Console()
+
+    def say(line: str, style: str = "") -> None:
+        console.print(_text(line, style))
+
+    say(f"\n{results['method']} on {results['env']}, seed {results['seed']}", "bold")
+    say(f"Labels: {label_source(results)}")
+    for table in tables(results):
+        say(f"\n{table.split}: {table.group}", "bold")
+        console.print(_draw_table(table))
+    if example is None:
+        say(f"\n{NO_EXAMPLE}")
+        return
+    say("\nAn episode in which reflection changed an action", "bold")
+    say(f"{caption(example)}\n\n{example['episode']['initial_observation']}\n")
+    console.print(_draw_episode(example["episode"]))
+
+
+def _text(text: object, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _draw_table(table: Table) -> rich.table.Table:
+    drawn = rich.table.Table(
+        box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
+    )
+    drawn.add_column("Stage", overflow="fold")
+    for column in table.columns:
+        # One word a line leaves the widest values room in 80 columns.
+        drawn.add_column(column.title.replace(" ", "\n"), justify="right", overflow="fold")
+    for row in table.rows:
+        drawn.add_row(*map(_text, row))
+    return drawn
+
+
+def _draw_episode(episode: Record) -> rich.table.Table:
+    drawn = rich.table.Table.grid(padding=(0, 2))
+    drawn.add_column(justify="right", no_wrap=True)
+    drawn.add_column(style="dim", no_wrap=True)
+    drawn.add_column(overflow="fold")
+    for number, turn in enumerate(turns(episode), start=1):
+        for i, (label, text) in enumerate(turn.lines.items()):
+            drawn.add_row(
+                "" if i else str(number),
+                label,
+                _text(text, "bold" if label == "action" else ""),
+                style="yellow" if turn.revised else None,
+            )
+    return drawn
