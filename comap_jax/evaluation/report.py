@@ -34,11 +34,7 @@ STYLE: dict[Any, Any] = {
     "axes.grid.axis": "y",
     "axes.spines.right": False,
     "axes.spines.top": False,
-    "figure.figsize": (5.2, 3.3),
-    "figure.subplot.bottom": 0.23,
-    "figure.subplot.left": 0.12,
-    "figure.subplot.right": 0.97,
-    "figure.subplot.top": 0.86,
+    "figure.figsize": (5.6, 2.8),
     "font.size": 9,
     "grid.color": "#e6e6e6",
     "legend.frameon": False,
@@ -123,7 +119,7 @@ def _chart(title: str, axes: Axes) -> Chart:
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, borderaxespad=0, handlelength=1.5)
     buffer = io.StringIO()
     no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    axes.figure.canvas.print_figure(buffer, format="svg", metadata=no_metadata)
+    axes.figure.canvas.print_figure(buffer, format="svg", metadata=no_metadata, bbox_inches="tight")
     document = buffer.getvalue()
     return Chart(title, document[document.index("<svg") :])
 
