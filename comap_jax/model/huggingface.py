@@ -110,8 +110,8 @@ def locate(name: str, revision: str | None = None) -> Checkpoint:
     files = _check_tensors(folder, arch)
     if arch.tied_embeddings and UNEMBEDDING in files:
         # As in transformers, a stored head that differs from the embedding overrules the config.
-        tables = (_read(files[table], table) for table in (EMBEDDING, UNEMBEDDING))
-        arch = dataclasses.replace(arch, tied_embeddings=np.array_equal(*tables))
+        embedding, head = (_read(files[table], table) for table in (EMBEDDING, UNEMBEDDING))
+        arch = dataclasses.replace(arch, tied_embeddings=np.array_equal(embedding, head))
     return Checkpoint(folder, folder.name if on_hub else None, arch, _stop_ids(folder, config))
 
 
@@ -313,7 +313,7 @@ def _read(file: Path, name: str) -> Float[np.ndarray, "..."]:
 def _check_tensors(folder: Path, arch: Architecture) -> dict[str, Path]:
     """Checks the files' headers against `arch`, and returns the file of each stored tensor."""
     needed = tensors(arch)
-    files = {}
+    files: dict[str, Path] = {}
     for file in (folder / name for name in _weight_files(folder)):
         with _open(file) as stored:
             files |= dict.fromkeys(names := stored.keys(), file)
