@@ -124,7 +124,7 @@ class Alfworld(RoomEnvironment):
         return self.language.instruction(("slice O with O", *(["help"] if has_help else [])))
 
     def _scenes_for_priors(self) -> Iterator[Scene]:
-        """An even sample is as good as all the games, and the expert's first answer comes sooner."""
+        """Reads an even sample of the training games, so that the expert's first answer is soon."""
         tasks = self._candidates("train")
         sample = tasks[:: max(1, len(tasks) // _GAMES_FOR_PRIORS)]
         return (game.scene for game in map(self._load, sample) if game)

@@ -52,7 +52,10 @@ def split_task(grammar: str) -> tuple[str, str]:
     match = _TASK.search(grammar)
     if not match:
         raise Unplayable("its grammar states no task")
-    return json.loads(match[2]), f'{grammar[: match.end(1)]}""{grammar[match.end() :]}'
+    task = json.loads(match[2])
+    if _MARKUP.search(task):
+        raise Unplayable(f"its task {task!r} is not plain text")
+    return task, f'{grammar[: match.end(1)]}""{grammar[match.end() :]}'
 
 
 def read_put(grammar: str) -> tuple[str, str]:
@@ -81,11 +84,12 @@ def read_wording(text: str, *, has_help: bool) -> Wording:
     nothing = fill("#list_empty#", {})
     grammar.require_list("#list_appliances#", "r", _PLACED, nothing)
     grammar.require_list("#list_objects_on_the_floor#", "o", _STRAY, nothing)
+    overview = fill(room, {"#list_appliances#": "{items}"})
     return Wording(
-        opening=fill("#intro#", {"#look.feedback#": "{look}", "#task#": "{task}"}),
+        opening=fill("#intro#", {"#look.feedback#": overview, "#task#": "{task}"}),
         rejection=REJECTION,
         help=reply("help", "help", {}) if has_help else None,
-        room=fill(room, {"#list_appliances#": "{items}"}),
+        facing_nothing=overview.format(items=nothing),  # `look` lists only what is near.
         facing=fill(facing, _NEARBY),
         surface=fill(surface, _CONTENTS),
         interior=fill(interior, _CONTENTS),
@@ -151,7 +155,7 @@ class _Grammar:
     def fill(self, text: str, fields: dict[str, str], within: tuple[str, ...] = ()) -> str:
         """Makes a format string: markup in `fields` is replaced, and other symbols expanded."""
         pieces = []
-        for piece in _MARKUP.split(text):
+        for piece in _MARKUP.split(text.lstrip()):  # TextWorld skips leading white space.
             if not re.search(r"[][{}#]", piece):
                 pieces.append(piece)
             elif _compact(piece) in fields:

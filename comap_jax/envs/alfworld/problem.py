@@ -75,6 +75,8 @@ def _build_scene(facts: Facts, task: str, goal: str) -> Scene:
     for trait in _TRAITS:
         for (thing,) in facts[trait]:
             traits[thing] += (trait,)
+    if start in spots.values():
+        raise Unplayable("a game that starts at a receptacle is not implemented")
     locations = {start, *spots.values(), *(spot for _, spot in facts["objectatlocation"])}
     # A few things have a trait but no type and no place. They still take up a number.
     names = _display_names({*kinds, *traits, *furniture, *locations})

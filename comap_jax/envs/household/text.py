@@ -20,10 +20,10 @@ LANGUAGE = Language(
 )
 
 _WORDING = Wording(
-    opening="{look}\nGoal: {task}",
+    opening="This room has {items}.\nGoal: {task}",
     rejection=LANGUAGE.rejection,
     help=None,
-    room="This room has {items}.",
+    facing_nothing="You stand at the door.",
     facing="You stand by {receptacles}.",
     surface="The {receptacle} holds {items}.",
     interior="The {receptacle} holds {items}.",

@@ -26,7 +26,8 @@ class RoomGame(Game):
         self._opened = scene.opened
         self._marks = scene.marks
         self._taken: frozenset[tuple[str, str]] = frozenset()  # (object, receptacle)
-        self.observation = self._say.opening.format(look=self._look(), task=scene.task)
+        furniture = self._say.items(scene.receptacles)
+        self.observation = self._say.opening.format(items=furniture, task=scene.task)
         self._expert = Expert(knowledge, self.observation)
 
     def step(self, action: str) -> Outcome:
@@ -183,7 +184,7 @@ class RoomGame(Game):
     def _look(self) -> str:
         nearby = self._nearby()
         if not nearby:
-            return self._say.room.format(items=self._say.items(self._scene.receptacles))
+            return self._say.facing_nothing
         # An object shows here once for each nearby receptacle that it was taken out of.
         strays = [
             name

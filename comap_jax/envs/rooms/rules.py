@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping
 class Wording:
     """A game's replies, as format strings. The comments name the fields that each may use."""
 
-    opening: str  # look, task
+    opening: str  # items, task
     rejection: str
     help: str | None  # None where `help` is not a command
 
-    room: str  # items
+    facing_nothing: str
     facing: str  # receptacles, items
     surface: str  # receptacle, items
     interior: str  # receptacle, items
