@@ -1,0 +1,32 @@
+"""Language agents that learn together with a textual world model.
+
+Everything is imported on first use, so that environments and `--help` start without JAX.
+"""
+
+import os
+from typing import TYPE_CHECKING
+
+from comap_jax.envs import make_env
+from comap_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from comap_jax.inference.language_model import LanguageModel
+    from comap_jax.methods.comap.trained import TrainedAgent
+
+__all__ = ["UserError", "load_agent", "load_model", "make_env"]
+
+
+def load_model(
+    name: str | os.PathLike[str], dtype: str = "float32", revision: str | None = None
+) -> "LanguageModel":
+    """Loads a Qwen3 or Llama-family checkpoint from a hub id or a folder."""
+    from comap_jax.inference.language_model import LanguageModel
+
+    return LanguageModel.load(os.fspath(name), dtype, revision)
+
+
+def load_agent(workdir: str | os.PathLike[str], stage: str | None = None) -> "TrainedAgent":
+    """Loads the agent of a run, as it was after `stage`: by default the last finished one."""
+    from comap_jax.modes.runner import load_agent
+
+    return load_agent(workdir, stage)

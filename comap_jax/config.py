@@ -1,0 +1,236 @@
+"""Every config key: its default, its meaning and the values that it takes.
+
+The defaults are the paper's, where the paper has one.
+"""
+
+import ast
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict, config_dict
+
+from comap_jax.errors import UserError, unknown
+
+DTYPES = ("float32", "bfloat16")
+
+
+class Kind(NamedTuple):
+    """A type, and which of its values are allowed."""
+
+    type: type
+    words: str
+    allows: Callable[[Any], bool] = lambda _: True
+
+
+def one_of(*names: str) -> Kind:
+    return Kind(str, " or ".join(names), names.__contains__)
+
+
+FLAG = Kind(bool, "true or false")
+TEXT = Kind(str, "text", bool)
+NAMES = Kind(tuple, "one or more different names", lambda v: all(isinstance(x, str) for x in v) and 0 < len(v) == len(set(v)))
+SEED = Kind(int, "a whole number from 0 to 2147483647", lambda v: 0 <= v < 2**31)
+COUNT = Kind(int, "a whole number, 0 or more", lambda v: v >= 0)
+SIZE = Kind(int, "a whole number, 1 or more", lambda v: v >= 1)
+WEIGHT = Kind(float, "a number, 0 or more", lambda v: 0 <= v < math.inf)
+RATE = Kind(float, "a number above 0", lambda v: 0 < v < math.inf)
+SHARE = Kind(float, "a number from 0 to 1", lambda v: 0 <= v <= 1)
+SOME = Kind(float, "a number above 0, up to 1", lambda v: 0 < v <= 1)
+NOT_ALL = Kind(float, "a number from 0 to below 1", lambda v: 0 <= v < 1)
+
+
+class Key(NamedTuple):
+    """A key whose default is None may be None. A `runtime` key may change when a run resumes."""
+
+    default: Any
+    kind: Kind
+    meaning: str
+    runtime: bool = False
+
+
+def _fit(phase: str) -> dict[str, Key]:
+    return {
+        f"{phase}.epochs": Key(3, SIZE, "Passes over the phase's data"),
+        f"{phase}.batch_size": Key(16, SIZE, "Decision steps per update"),
+        f"{phase}.learning_rate": Key(2e-5, RATE, "Peak learning rate"),
+    }
+
+
+# fmt: off
+KEYS = {
+    "seed": Key(0, SEED, "Decides every random choice of a run"),
+    "init_from": Key(None, TEXT, "Another run's `checkpoints/<stage>` folder, to go on from"),
+
+    "env.name": Key("household", TEXT, "`household` or `alfworld`"),
+    "env.data_dir": Key(None, TEXT, "ALFWorld's folder; else `$ALFWORLD_DATA`, or a download", True),
+    "env.engine": Key(None, TEXT, "ALFWorld's engine: `fast`, or `official`", True),
+    "env.max_steps": Key(None, SIZE, "Step limit; else the benchmark's usual one"),
+
+    "model.name": Key("Qwen/Qwen3-4B", TEXT, "Hub id, folder, or a `scratch-` preset"),
+    "model.revision": Key(None, TEXT, "Hub branch, tag or commit"),
+    "model.dtype": Key("bfloat16", one_of(*DTYPES), "Of activations and frozen weights"),
+    "model.lora_rank": Key(8, COUNT, "0 trains every weight"),
+    "model.lora_alpha": Key(16.0, RATE, "Adapters are scaled by alpha / rank"),
+    "model.lora_dropout": Key(0.05, NOT_ALL, "On the adapters' inputs"),
+
+    "data.demonstrations": Key("expert", TEXT, "`expert`, or a JSON Lines file of episodes"),
+    "data.episodes": Key(3119, SIZE, "Demonstrations that the expert plays"),
+    "data.noise": Key(0.0, NOT_ALL, "Share of random actions in them, which are not imitated"),
+
+    "prompt.context_length": Key(2048, SIZE, "Most tokens that one decision step reads and writes"),
+    "prompt.thoughts": Key(False, FLAG, "Ask for a thought before each action"),
+    "prompt.condense": Key(False, FLAG, "Drop the filler from observations"),
+    "prompt.max_action_tokens": Key(64, SIZE, "Most tokens of a draft, thought included"),
+    "prompt.max_observation_tokens": Key(192, SIZE, "Most tokens of a real or imagined state"),
+    "prompt.max_reflection_tokens": Key(128, SIZE, "Most tokens of a reflection"),
+
+    "method.name": Key("comap", one_of("comap"), "The method"),
+    "method.tau_p": Key(0.5, SHARE, "A revision needs `p` above this"),
+    "method.tau_q": Key(0.6, SHARE, "A revision needs `q` above this"),
+    "method.tau_wm": Key(0.6, SHARE, "Delta-F1 at which the policy trains on the imagined state"),
+    "method.alpha": Key(1.0, WEIGHT, "Weight of the reflection loss"),
+    "method.beta": Key(0.01, WEIGHT, "Weight of the refinement head's BCE"),
+    "method.eta": Key(0.5, WEIGHT, "Weight of self-distillation"),
+    "method.mu": Key(0.99, SHARE, "The teacher's EMA decay, per update"),
+    "method.divergence": Key("forward_kl", one_of("forward_kl", "reverse_kl", "jensen_shannon"), "From teacher to student"),
+    "method.distill_prefix": Key("student", one_of("student", "real"), "Whose next state the divergence is taken along"),
+    "method.distill_share": Key(1.0, SHARE, "Share of transitions that are distilled"),
+    "method.hint_share": Key(0.1, SHARE, "Share of transitions also learned in teacher mode"),
+    "method.hint_weight": Key(0.1, WEIGHT, "Weight of that teacher-mode loss"),
+    "method.state_tail_weight": Key(1.0, WEIGHT, "Weight of a state's tokens after its first"),
+    "method.reflection_thoughts": Key(False, FLAG, "Reflection targets keep their thought"),
+
+    "returns.continuation": Key("expert", one_of("expert", "policy"), "Who plays on after an action, to value it"),
+    "returns.discount": Key(0.95, SOME, "Per step"),
+
+    "warm_start.joint": Key(False, FLAG, "One network learns both roles first, and is then copied"),
+    "warm_start.state_weight": Key(1.0, WEIGHT, "Weight of the world model's loss while it does"),
+    "warm_start.rollouts": Key(1000, COUNT, "Episodes of the new policy, for the world model"),
+    **_fit("warm_start.policy"),
+    **_fit("warm_start.world_model"),
+
+    "reflection_init.episodes": Key(1000, SIZE, "Expert episodes in which drafts are labelled"),
+    **_fit("reflection_init.policy"),
+
+    "rounds.count": Key(3, COUNT, "Rounds of co-evolution"),
+    "rounds.episodes": Key(3119, SIZE, "Episodes played in each"),
+    "rounds.demonstrations": Key(3119, COUNT, "Demonstrations imitated in each"),
+    "rounds.labels": Key("hindsight", one_of("hindsight", "success", "expert"), "What says that a draft should be revised"),
+    "rounds.judge": Key("rule", one_of("rule", "policy"), "Who compares two outcomes in hindsight"),
+    "rounds.alternatives": Key(2, COUNT, "Extra samples tried in place of a fruitless draft"),
+    **_fit("rounds.policy"),
+    **_fit("rounds.world_model"),
+
+    "optimizer.name": Key("adamw", one_of("adamw", "muon"), "`muon` still uses AdamW for embeddings and vectors"),
+    "optimizer.adam_ratio": Key(0.3, RATE, "With `muon`: AdamW's share of the learning rate"),
+    "optimizer.schedule": Key("cosine", one_of("cosine", "trapezoid"), "`trapezoid` holds, then falls over the last 40%"),
+    "optimizer.warmup_ratio": Key(0.03, NOT_ALL, "Share of a phase over which the rate rises"),
+    "optimizer.weight_decay": Key(0.0, WEIGHT, "Decoupled, on matrices"),
+    "optimizer.clip_norm": Key(1.0, RATE, "Largest global gradient norm"),
+
+    "train.row_length": Key(4096, SIZE, "Tokens in a row of trees; at least the context length"),
+    "train.rows": Key(1, SIZE, "Rows per device in a microbatch"),
+    "train.fill_rows": Key(False, FLAG, "Round each batch up to full microbatches"),
+    "train.block": Key(256, SIZE, "Tokens in a block of attention; divides the row length", True),
+    "train.loss_chunk": Key(128, SIZE, "Targets per row whose logits are held at once; divides it too", True),
+    "train.remat": Key(True, FLAG, "Recompute each layer for its gradient, to save memory", True),
+    "mesh.cpu_devices": Key(1, SIZE, "Devices that a CPU is split into; small models train faster with one per core", True),
+
+    "rollout.temperature": Key(0.7, WEIGHT, "Of the policy in training episodes"),
+    "rollout.top_p": Key(0.9, SOME, "Of the policy in training episodes"),
+    "rollout.slots": Key(32, SIZE, "Episodes in play at once", True),
+    "rollout.rows": Key(16, SIZE, "Rows in a decoding or prefill batch", True),
+    "rollout.chunk": Key(64, SIZE, "Tokens in a prefill row", True),
+
+    "eval.splits": Key(("valid_seen", "valid_unseen"), NAMES, "Evaluated after every stage", True),
+    "eval.max_episodes": Key(None, SIZE, "Tasks per split; else all", True),
+    "eval.temperature": Key(0.7, WEIGHT, "Of the policy in evaluation", True),
+    "eval.top_p": Key(0.9, SOME, "Of the policy in evaluation", True),
+    "eval.max_revisions": Key(200, COUNT, "Revisions per split that are valued, for URR, HRR and BRP", True),
+    "eval.held_out_episodes": Key(64, SIZE, "Expert episodes on `tuning` that give the held-out losses", True),
+}
+# fmt: on
+
+
+def default_config() -> ConfigDict:
+    """Returns the defaults, locked: assigning to a misspelt key is an error."""
+    config = ConfigDict()
+    for name, key in KEYS.items():
+        *sections, last = name.split(".")
+        section = config
+        for part in sections:
+            if part not in section:
+                section[part] = ConfigDict()
+            section = section[part]
+        section[last] = config_dict.placeholder(key.kind.type)
+        section[last] = key.default
+    return config.lock()
+
+
+def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each value with its dotted key."""
+    for name, value in config.items():
+        if isinstance(value, ConfigDict | Mapping):
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def parse_value(name: str, text: str) -> Any:
+    """Reads a value as typed on a command line. `resolve` says whether it is allowed."""
+    key = _key(name)
+    if key.default is None and text.lower() in ("", "none"):
+        return None
+    if key.kind.type is str:
+        return text
+    if key.kind.type is tuple:
+        return tuple(filter(None, (part.strip("'\" ") for part in text.strip("()[] ").split(","))))
+    try:
+        return ast.literal_eval(text.capitalize() if key.kind is FLAG else text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def resolve(*layers: ConfigDict | Mapping[str, Any]) -> ConfigDict:
+    """Lays values over the defaults, in order, and checks them."""
+    config = default_config()
+    for name, value in {k: v for layer in layers for k, v in flatten(layer)}.items():
+        config[name] = _checked(name, value)
+
+    train, context = config.train, config.prompt.context_length
+    if train.row_length < context:
+        raise UserError(f"train.row_length must be at least prompt.context_length ({context}).")
+    for name in ("block", "loss_chunk"):
+        if train.row_length % train[name]:
+            raise UserError(f"train.{name} must divide train.row_length ({train.row_length}).")
+    if config.model.name.startswith("scratch-") and config.model.lora_rank:
+        raise UserError("A model from scratch trains every weight: set model.lora_rank to 0.")
+    return config
+
+
+def differences(stored: ConfigDict, new: ConfigDict) -> list[str]:
+    """Describes how two configs differ in the keys that define a run."""
+    return [
+        f"{name} is {stored[name]!r} there and {new[name]!r} here"
+        for name, key in KEYS.items()
+        if not key.runtime and stored[name] != new[name]
+    ]
+
+
+def _key(name: str) -> Key:
+    if name not in KEYS:
+        section = name.rpartition(".")[0] + "."
+        raise unknown("config key", name, [k for k in KEYS if k.startswith(section)] or KEYS)
+    return KEYS[name]
+
+
+def _checked(name: str, value: Any) -> Any:
+    key = _key(name)
+    if value is None and key.default is None:
+        return None
+    if (type(value), key.kind.type) in ((int, float), (list, tuple)):
+        value = key.kind.type(value)
+    if type(value) is not key.kind.type or not key.kind.allows(value):
+        raise UserError(f"{name} must be {key.kind.words}, not {value!r}.")
+    return value

@@ -1,0 +1,1 @@
+"""Episodes, the tokens that a model reads them as, and the trees that training packs them into."""

@@ -1,0 +1,75 @@
+"""Episode records, and their JSON Lines form."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from comap_jax.data.tokens import Tokens
+from comap_jax.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Step:
+    """The action as it was sent, the observation as it came back, and how the agent chose."""
+
+    action: str
+    observation: str
+    thought: str | None = None
+    random: bool | None = None
+    """In a demonstration: a random action, there to be recovered from and not to be imitated."""
+    draft: str | None = None
+    imagined: str | None = None
+    refined: str | None = None
+    p: float | None = None
+    q: float | None = None
+    revised: bool | None = None
+    tokens: Tokens | None = None
+    """The reply as it was sampled. Not stored: it means nothing under another tokenizer."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Episode:
+    task_id: str
+    success: bool
+    reward: float
+    initial_observation: str
+    steps: tuple[Step, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        record = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        record["steps"] = [
+            {key: value for key, value in step.items() if value is not None and key != "tokens"}
+            for step in record["steps"]
+        ]
+        return record
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "Episode":
+        fields = {**record}
+        if (version := fields.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+            raise ValueError(f"it has format version {version}; this release reads {FORMAT_VERSION}")
+        steps = tuple(Step(**{**step, "tokens": None}) for step in fields.pop("steps"))
+        episode = cls(**fields, steps=steps)
+        texts = [text for s in steps for text in (s.action, s.observation, s.thought or "")]
+        if not all(isinstance(text, str) for text in [episode.initial_observation, *texts]):
+            raise TypeError("actions, thoughts and observations must be text")
+        return episode
+
+
+def read_episodes(path: Path) -> list[Episode]:
+    """Reads one episode from each line that is not blank."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except (OSError, UnicodeError) as error:
+        raise UserError(f"Cannot read episodes from {path}: {error}") from error
+    episodes = []
+    for number, line in enumerate(lines, start=1):
+        try:
+            if line.strip():
+                episodes.append(Episode.from_json(json.loads(line)))
+        except (ValueError, TypeError, KeyError) as error:
+            raise UserError(f"{path}, line {number}, is not an episode: {error!r}") from error
+    return episodes

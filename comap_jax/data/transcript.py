@@ -1,0 +1,137 @@
+"""An episode as a model reads it. Acting and training both take their tokens from here."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ml_collections import ConfigDict
+
+from comap_jax.data.chat import Chat
+from comap_jax.data.episodes import Episode, Step
+from comap_jax.data.tokens import Tokens
+from comap_jax.envs.base import Environment
+from comap_jax.errors import UserError
+
+_THOUGHT, _ACTION = "Thought:", "Action:"
+_ACTION_MARK = re.compile(rf"\b{_ACTION}", re.IGNORECASE)
+
+
+def system_prompt(env: Environment, thoughts: bool) -> str:
+    if thoughts:
+        form = f'a short line starting with "{_THOUGHT}", then "{_ACTION}" and one command'
+    else:
+        form = "one command and nothing else"
+    return f"{env.instruction}\nReply with {form}."
+
+
+class Utterance(NamedTuple):
+    """One reply of an agent: its tokens, and the command and thought that they spell."""
+
+    tokens: Tokens
+    action: str
+    thought: str | None = None
+
+
+class History(NamedTuple):
+    """The trunk of an episode: its tokens up to the point where the agent speaks next."""
+
+    tokens: Tokens
+    turns: tuple[int, ...]
+    """Where the opening ends, and then each turn."""
+    restarts: int = 0
+    """How often old turns were dropped."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Transcript:
+    """Builds histories. `reserve` tokens of the context stay free for a method's branches."""
+
+    chat: Chat
+    env: Environment
+    settings: ConfigDict
+    """The config's `prompt` section."""
+    reserve: int
+
+    def shown(self, observation: str) -> str:
+        """An observation as prompts show it."""
+        return self.env.condense(observation) if self.settings.condense else observation
+
+    def observe(self, observation: str) -> Tokens:
+        return self.chat.encode(self.shown(observation))[: self.settings.max_observation_tokens]
+
+    def start(self, observation: str) -> History:
+        chat, settings = self.chat, self.settings
+        system = chat.encode(system_prompt(self.env, settings.thoughts))
+        task = chat.encode(self.shown(observation))
+        tokens = chat.begin + system + chat.after_system + task + chat.to_agent
+        reply = max(settings.max_action_tokens, settings.max_reflection_tokens)
+        turn = reply + settings.max_observation_tokens + len(chat.to_user + chat.to_agent)
+        if (needed := len(tokens) + turn + self.reserve) > settings.context_length:
+            raise UserError(
+                f"prompt.context_length is {settings.context_length}, but a task of {len(tokens)} "
+                f"tokens, one turn and one lookahead need {needed}."
+            )
+        return History(tokens, (len(tokens),))
+
+    def extend(self, history: History, reply: Tokens, observation: str) -> History:
+        """Appends a turn. A full history keeps its task and the newer half of its turns."""
+        chat = self.chat
+        tokens = history.tokens + reply + chat.to_user + self.observe(observation) + chat.to_agent
+        turns, limit = (*history.turns, len(tokens)), self.settings.context_length - self.reserve
+        if len(tokens) <= limit:
+            return History(tokens, turns, history.restarts)
+        opening = turns[0]
+        cut = next((t for t in turns[:-1] if len(tokens) - t <= (limit - opening) // 2), turns[-2])
+        kept = tuple(t - cut + opening for t in turns if t >= cut)
+        return History(tokens[:opening] + tokens[cut:], kept, history.restarts + 1)
+
+    def say(self, action: str, thought: str | None = None) -> Utterance:
+        """Writes the reply that gives `action`. A thought is cut to leave room for the action."""
+        encode, limit = self.chat.encode, self.settings.max_action_tokens
+        tokens = encode(f"{_ACTION} {action}" if self.settings.thoughts else action)
+        if len(tokens) >= limit:
+            raise UserError(
+                f"prompt.max_action_tokens is {limit}, but {action!r} needs {len(tokens) + 1}."
+            )
+        if not (thought and self.settings.thoughts):
+            return Utterance(tokens, action)
+        tokens = encode("\n") + tokens
+        room = max(limit - len(tokens) - 1, 0)
+        return Utterance(encode(f"{_THOUGHT} {thought}")[:room] + tokens, action, thought)
+
+    def parse(self, tokens: Tokens) -> Utterance:
+        """Reads a sampled reply. Its action is empty if it gives none."""
+        text = self.chat.decode(tokens)
+        start, stop = _action_span(text)
+        thought = _ACTION_MARK.split(text[:start])[0].strip().removeprefix(_THOUGHT).strip()
+        return Utterance(tokens, self.env.command(text[start:stop]), thought or None)
+
+    def action_slice(self, tokens: Tokens) -> slice:
+        """Returns where in a reply the action's own tokens are."""
+        text = self.chat.decode(tokens)
+        start, stop = _action_span(text)
+        if (start, stop) == (0, len(text)):
+            return slice(0, len(tokens))
+        offsets = [len(self.chat.decode(tokens[:i])) for i in range(len(tokens) + 1)]
+        return slice(sum(o <= start for o in offsets[1:]), sum(o < stop for o in offsets[:-1]))
+
+    def replay(self, episode: Episode) -> Iterator[tuple[History, Utterance, Step]]:
+        """Yields each step with the history before it and the reply that the agent gave."""
+        history = self.start(episode.initial_observation)
+        for step in episode.steps:
+            if step.tokens is None:
+                reply = self.say(step.action, step.thought)
+            else:
+                reply = Utterance(step.tokens, step.action, step.thought)
+            yield history, reply, step
+            history = self.extend(history, reply.tokens, step.observation)
+
+
+def _action_span(text: str) -> tuple[int, int]:
+    """The first line after `Action:`, or else the first line of a reply that is not a thought."""
+    mark = _ACTION_MARK.search(text)
+    if not mark and text.lstrip().startswith(_THOUGHT):
+        return len(text), len(text)
+    line = re.compile(r"\S.*").search(text, mark.end() if mark else 0)
+    return line.span() if line else (len(text), len(text))

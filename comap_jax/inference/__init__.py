@@ -1,0 +1,1 @@
+"""Cached, batched decoding, and the scheduler that plays many episodes at once."""

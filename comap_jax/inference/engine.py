@@ -1,0 +1,143 @@
+"""Serves generation requests in batches of a few fixed shapes, reusing what each slot holds."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import jax
+import numpy as np
+
+from comap_jax.data.tokens import shared_length
+from comap_jax.inference import cache, decoding
+from comap_jax.inference.requests import Costs, Generate, Reply
+from comap_jax.model.transformer import Transformer, Variables
+
+
+@dataclasses.dataclass(frozen=True)
+class Capacity:
+    """An engine's shapes: a cache of `slots` by `length`, and calls of `rows` (by `chunk`)."""
+
+    slots: int
+    length: int
+    rows: int
+    chunk: int
+
+    def bucket(self, needed: int) -> int:
+        """Batches come in two sizes, so that the last few episodes do not pay for a full one."""
+        small = max(self.rows // 4, 1)
+        return small if needed <= small else self.rows
+
+
+@dataclasses.dataclass
+class _Job:
+    slot: int
+    request: Generate
+    seed: int
+    text: list[int]
+    log_probs: list[float] = dataclasses.field(default_factory=list)
+    head: float = 0.0
+
+
+class Engine:
+    """Each role has its own cache. A slot serves one request at a time."""
+
+    def __init__(
+        self,
+        model: Transformer,
+        roles: Mapping[str, Variables],
+        capacity: Capacity,
+        stop_ids: Sequence[int],
+        costs: Costs | None = None,
+    ) -> None:
+        self.capacity, self.costs = capacity, costs or Costs()
+        self._model, self._roles = model, roles
+        self._stop_ids = frozenset(stop_ids)
+        self._stop_array = jax.device_put(np.array(stop_ids, np.int32))
+        self._caches: dict[str, cache.Cache] = {}
+        self._cached: dict[str, list[list[int]]] = {r: [[]] * capacity.slots for r in roles}
+        self._queues: dict[str, list[_Job]] = {role: [] for role in roles}
+
+    @property
+    def busy(self) -> bool:
+        return any(self._queues.values())
+
+    def submit(self, slot: int, request: Generate, seed: int) -> None:
+        """Queues a request. Its samples depend on `seed` alone, never on the slot or the batch."""
+        size, room = len(request.prompt), self.capacity.length - request.max_tokens
+        if not 0 < size <= room or request.max_tokens < 1:
+            raise ValueError(
+                f"Cannot generate {request.max_tokens} tokens after a prompt of {size}, "
+                f"in a context of {self.capacity.length}."
+            )
+        self._queues[request.role].append(_Job(slot, request, seed, list(request.prompt)))
+
+    def advance(self) -> list[tuple[int, Reply]]:
+        """Runs one batch of the role with the longest queue. Returns the replies, by slot."""
+        role = max(self._queues, key=lambda name: len(self._queues[name]))
+        if role not in self._caches:
+            empty = cache.empty(self._model, self.capacity.slots, self.capacity.length)
+            self._caches[role] = jax.device_put(empty, jax.local_devices()[0])
+        queue, rows = self._queues[role], self.capacity.rows
+        jobs = queue[:rows]
+        self._prefill(role, jobs)
+        running = self._decode(role, jobs)
+        queue[:rows] = [job for job, runs in zip(jobs, running, strict=True) if runs]
+        return [(j.slot, self._reply(j)) for j, runs in zip(jobs, running, strict=True) if not runs]
+
+    def _prefill(self, role: str, jobs: list[_Job]) -> None:
+        """Brings each job's slot up to its text, but for the last token, which decoding reads."""
+        width, chunks = self.capacity.chunk, []
+        for job in jobs:
+            if not job.log_probs:
+                text = job.text[:-1]
+                known = shared_length(self._cached[role][job.slot], text)
+                chunks += [(job.slot, i, text[i : i + width]) for i in range(known, len(text), width)]
+                self.costs.prompt_tokens += len(job.text) - known
+        while chunks:
+            # A few small calls waste less than a large one that is mostly padding.
+            rows = self.capacity.bucket(len(chunks) if 2 * len(chunks) > self.capacity.rows else 1)
+            tokens = np.full((rows, width), -1, np.int32)
+            slots, starts = np.zeros((2, rows), np.int32)
+            for r, (slot, start, chunk) in enumerate(chunks[:rows]):
+                slots[r], starts[r], tokens[r, : len(chunk)] = slot, start, chunk
+            self._caches[role] = decoding.prefill(
+                self._model, self._roles[role], self._caches[role], tokens, slots, starts
+            )
+            del chunks[:rows]
+
+    def _decode(self, role: str, jobs: list[_Job]) -> list[bool]:
+        """Extends the jobs until half are done and can make room. Returns which are not."""
+        self._caches[role], burst = decoding.decode(
+            self._model,
+            self._roles[role],
+            self._caches[role],
+            self._cursors(jobs),
+            self._stop_array,
+            np.int32(len(jobs) // 2),
+        )
+        tokens, log_probs, counts, running, heads = (x.tolist() for x in jax.device_get(burst))
+        for r, job in enumerate(jobs):
+            if not job.log_probs:
+                job.head = heads[r]
+            job.text += tokens[r][: counts[r]]
+            job.log_probs += log_probs[r][: counts[r]]
+            self._cached[role][job.slot] = job.text[:-1]
+        self.costs.generated_tokens += sum(counts)
+        return running[: len(jobs)]
+
+    def _cursors(self, jobs: list[_Job]) -> decoding.Cursors:
+        rows = self.capacity.bucket(len(jobs))
+        ints, floats = np.zeros((4, rows), np.int32), np.zeros((3, rows), np.float32)
+        seeds, forced = np.zeros(rows, np.uint32), np.full((rows, decoding.BURST), -1, np.int32)
+        for r, job in enumerate(jobs):
+            request, done = job.request, len(job.log_probs)
+            ints[:, r] = job.slot, job.text[-1], len(job.text) - 1, request.max_tokens - done
+            floats[:, r] = request.temperature, request.top_p, -1 if done else request.min_head
+            seeds[r] = job.seed
+            if ahead := request.forced[done : done + decoding.BURST]:
+                forced[r, : len(ahead)] = ahead
+        return decoding.Cursors(*ints, seeds, *floats, forced)  # type: ignore[call-arg]
+
+    def _reply(self, job: _Job) -> Reply:
+        tokens = job.text[len(job.request.prompt) :]
+        stop = tokens.pop() if tokens and tokens[-1] in self._stop_ids else None
+        return Reply(tuple(tokens), tuple(job.log_probs[: len(tokens)]), stop, job.head)

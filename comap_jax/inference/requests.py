@@ -1,0 +1,73 @@
+"""What a method asks for while it plays.
+
+A method is a `Program`: plain sequential code for one episode, which yields these requests and is
+sent their answers. It never holds the game, so the scheduler decides what it may know.
+"""
+
+import dataclasses
+from collections.abc import Generator
+from typing import Any, NamedTuple, TypeVar
+
+from comap_jax.data.tokens import Tokens
+from comap_jax.envs.base import Game
+
+
+class Generate(NamedTuple):
+    """Continues a prompt with one role's weights. Answered with a `Reply`.
+
+    Give the whole prompt: only what differs from the role's previous text is computed.
+    """
+
+    role: str
+    prompt: Tokens
+    max_tokens: int
+    temperature: float = 0.0
+    top_p: float = 1.0
+    min_head: float = -1.0
+    """Nothing is generated unless the head's probability is above this."""
+    forced: Tokens = ()
+    """The reply starts with these tokens, which scores them."""
+
+
+class Reply(NamedTuple):
+    tokens: Tokens
+    log_probs: tuple[float, ...]
+    """Of `tokens`, under the model itself: before temperature and top-p."""
+    stop: int | None
+    """The stop token that ended it, if one did. It is not among `tokens`."""
+    head: float
+    """The sigmoid of the scalar head, at the prompt's last token."""
+
+
+class Act(NamedTuple):
+    """Steps a fork, or else the episode's own game. Answered with an `Outcome`."""
+
+    action: str
+    game: Game | None = None
+
+
+class Fork(NamedTuple):
+    """Copies a fork, or else the episode's own game. Refused during evaluation."""
+
+    game: Game | None = None
+
+
+class AskExpert(NamedTuple):
+    """Answered with the expert's action. Refused during evaluation."""
+
+    game: Game | None = None
+
+
+T = TypeVar("T")
+Program = Generator[Generate | Act | Fork | AskExpert, Any, T]
+
+
+@dataclasses.dataclass
+class Costs:
+    """What has been spent. Prompt tokens count when they are computed, not when they are reused."""
+
+    prompt_tokens: int = 0
+    generated_tokens: int = 0
+    trained_tokens: int = 0
+    env_steps: int = 0
+    expert_queries: int = 0

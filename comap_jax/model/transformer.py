@@ -1,0 +1,155 @@
+"""Qwen3 as a Flax module.
+
+Its variables come in three collections: `params` (the backbone), `lora` (adapters, optional) and
+`head` (one scalar per token, optional). A role owns the collections that it trains and shares
+the rest. Which tokens see which is up to the caller's `attend`, so one module serves both token
+trees and cached decoding.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from comap_jax.model.architecture import Architecture
+
+Variables = dict[str, Any]
+Queries = Float[Array, "rows tokens heads head_width"]
+Keys = Float[Array, "rows tokens kv_heads head_width"]
+Hidden = Float[Array, "rows tokens width"]
+Rotation = Float[Array, "2 rows tokens 1 half_head_width"]
+Attend = Callable[[Queries, Keys, Keys, Any], tuple[Queries, Any]]
+"""Maps queries, keys, values and one layer's cache to the attention output and the new cache."""
+
+
+def rotation(arch: Architecture, positions: Int[Array, "rows tokens"]) -> Rotation:
+    """Returns the cosine and sine of each position's rotary angles."""
+    exponents = np.arange(0, arch.head_width, 2, dtype=np.float32) / arch.head_width
+    frequencies = 1 / arch.rope_theta**exponents
+    if scaling := arch.rope_scaling:
+        turns = scaling.original_max_position_embeddings * frequencies / (2 * np.pi)
+        kept = np.interp(turns, [scaling.low_freq_factor, scaling.high_freq_factor], [0, 1])
+        frequencies = frequencies * (kept + (1 - kept) / scaling.factor)
+    angles = positions[..., None, None] * frequencies.astype(np.float32)
+    return jnp.stack([jnp.cos(angles), jnp.sin(angles)])
+
+
+def rotate(x: Queries, by: Rotation) -> Queries:
+    cos, sin = by
+    a, b = jnp.split(x, 2, axis=-1)
+    return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], axis=-1).astype(x.dtype)
+
+
+class RMSNorm(nn.Module):
+    """Computed in float32, whatever the activations' type."""
+
+    epsilon: float
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        y = x.astype(jnp.float32)
+        y *= jax.lax.rsqrt(jnp.mean(y * y, axis=-1, keepdims=True) + self.epsilon)
+        return (y * scale).astype(x.dtype)
+
+
+class Projection(nn.Module):
+    """A matrix, plus its low-rank adapter if the `lora` collection holds one."""
+
+    features: int
+    lora_scale: float
+    lora_dropout: float
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch features"]:
+        init = nn.initializers.variance_scaling(1 / 3, "fan_in", "normal")
+        y = x @ self.param("kernel", init, (x.shape[-1], self.features)).astype(x.dtype)
+        if self.has_variable("lora", "a"):
+            a, b = (self.get_variable("lora", name).astype(x.dtype) for name in "ab")
+            x = nn.Dropout(self.lora_dropout, deterministic=not self.has_rng("dropout"))(x)
+            y += (x @ a * self.lora_scale) @ b
+        return y
+
+
+class Block(nn.Module):
+    """Grouped-query attention, then a gated MLP."""
+
+    arch: Architecture
+    attend: Attend
+    lora_scale: float
+    lora_dropout: float
+
+    @nn.compact
+    def __call__(self, x: Hidden, angles: Rotation, cache: Any) -> tuple[Hidden, Any]:
+        arch = self.arch
+
+        def norm(name: str, y: Array) -> Array:
+            return RMSNorm(arch.norm_epsilon, name=name)(y)
+
+        def project(name: str, y: Array, features: int) -> Array:
+            return Projection(features, self.lora_scale, self.lora_dropout, name=name)(y)
+
+        h = norm("attention_norm", x)
+        q, k, v = (
+            project(name, h, heads * arch.head_width).reshape(*h.shape[:-1], heads, -1)
+            for name, heads in (("q", arch.heads), ("k", arch.kv_heads), ("v", arch.kv_heads))
+        )
+        if arch.qk_norm:
+            q, k = norm("q_norm", q), norm("k_norm", k)
+        h, cache = self.attend(rotate(q, angles), rotate(k, angles), v, cache)
+        x += project("o", h.reshape(*x.shape[:-1], -1), arch.width)
+
+        h = norm("mlp_norm", x)
+        h = nn.silu(project("gate", h, arch.mlp_width)) * project("up", h, arch.mlp_width)
+        return x + project("down", h, arch.width), cache
+
+
+class Transformer(nn.Module):
+    """The backbone. `dtype` is that of the activations; `remat` recomputes blocks for gradients."""
+
+    arch: Architecture
+    dtype: str = "float32"
+    lora_scale: float = 1.0
+    lora_dropout: float = 0.0
+    remat: bool = False
+
+    @nn.compact
+    def __call__(
+        self,
+        tokens: Int[Array, "rows tokens"],
+        positions: Int[Array, "rows tokens"],
+        attend: Attend,
+        cache: list[Any] | None = None,
+    ) -> tuple[Hidden, list[Any]]:
+        """Returns the final hidden states, and each layer's cache as `attend` left it."""
+        arch = self.arch
+        table = (arch.vocab_size, arch.width)
+        init = nn.initializers.normal(arch.width**-0.5)
+        x = self.param("embedding", init, table)[tokens].astype(self.dtype)
+        if not arch.tied_embeddings:
+            self.param("unembedding", init, table)
+
+        angles = rotation(arch, positions)
+        block = nn.remat(Block) if self.remat else Block
+        cache = list(cache or [None] * arch.layers)
+        for i in range(arch.layers):
+            layer = block(arch, attend, self.lora_scale, self.lora_dropout, name=f"layer_{i}")
+            x, cache[i] = layer(x, angles, cache[i])
+        return RMSNorm(arch.norm_epsilon, name="final_norm")(x), cache
+
+
+def logits(variables: Variables, hidden: Float[Array, "*n width"]) -> Float[Array, "*n vocab"]:
+    """The action head: next-token logits, in float32."""
+    params = variables["params"]
+    table = params.get("unembedding", params["embedding"]).astype(hidden.dtype)
+    return jnp.einsum("...d,vd->...v", hidden, table, preferred_element_type=jnp.float32)
+
+
+def head_logit(variables: Variables, hidden: Float[Array, "*n width"]) -> Float[Array, "*n"]:
+    """The scalar head: a linear function of the hidden state, in float32."""
+    head = variables["head"]
+    return hidden.astype(jnp.float32) @ head["weight"] + head["bias"]
