@@ -6,6 +6,9 @@ from pathlib import Path
 import torch
 import transformers
 
+# Idle torch threads spin, and take the cores that JAX needs.
+torch.set_num_threads(1)
+
 TINY = {
     "vocab_size": 256,
     "hidden_size": 32,
