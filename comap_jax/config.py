@@ -29,7 +29,11 @@ def one_of(*names: str) -> Kind:
 
 FLAG = Kind(bool, "true or false")
 TEXT = Kind(str, "text", bool)
-NAMES = Kind(tuple, "one or more different names", lambda v: all(isinstance(x, str) for x in v) and 0 < len(v) == len(set(v)))
+NAMES = Kind(
+    tuple,
+    "one or more different names",
+    lambda v: all(isinstance(x, str) for x in v) and 0 < len(v) == len(set(v)),
+)
 SEED = Kind(int, "a whole number from 0 to 2147483647", lambda v: 0 <= v < 2**31)
 COUNT = Kind(int, "a whole number, 0 or more", lambda v: v >= 0)
 SIZE = Kind(int, "a whole number, 1 or more", lambda v: v >= 1)
@@ -196,7 +200,7 @@ def resolve(*layers: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     """Lays values over the defaults, in order, and checks them."""
     config = default_config()
     for name, value in {k: v for layer in layers for k, v in flatten(layer)}.items():
-        config[name] = _checked(name, value)
+        config.update_from_flattened_dict({name: _checked(name, value)})
 
     train, context = config.train, config.prompt.context_length
     if train.row_length < context:

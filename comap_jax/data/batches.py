@@ -109,7 +109,9 @@ class Packer:
         batch = Batch(self._padding(), self._padding(), np.zeros(shape, np.int32), weights)
         for r, trees in enumerate(rows):
             columns: dict[str, list[tuple[int, int, int, float]]] = collections.defaultdict(list)
-            for tree, offset in zip(trees, itertools.accumulate([0, *(t.size for t in trees)]), strict=False):
+            for tree, offset in zip(
+                trees, itertools.accumulate([0, *(t.size for t in trees)]), strict=False
+            ):
                 _write(batch.student, r, offset, tree.student)
                 _write(batch.teacher, r, offset, tree.teacher)
                 taught = iter(tree.teacher.sources)
@@ -118,7 +120,9 @@ class Packer:
                     each = e.weights or [1.0] * len(sources)
                     columns[e.term] += [
                         (offset + s, offset + t, target, weight)
-                        for s, t, target, weight in zip(sources, teachers, e.target, each, strict=True)
+                        for s, t, target, weight in zip(
+                            sources, teachers, e.target, each, strict=True
+                        )
                     ]
             start = 0
             for term, entries in columns.items():

@@ -9,6 +9,7 @@ from comap_jax.data.tokens import Tokens
 from comap_jax.errors import UserError
 
 FORMAT_VERSION = 1
+_UNSTORED = {"tokens": None, "draft_tokens": None}
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -27,7 +28,8 @@ class Step:
     q: float | None = None
     revised: bool | None = None
     tokens: Tokens | None = None
-    """The reply as it was sampled. Not stored: it means nothing under another tokenizer."""
+    draft_tokens: Tokens | None = None
+    """Replies as they were sampled. Not stored: they mean nothing under another tokenizer."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -41,7 +43,11 @@ class Episode:
     def to_json(self) -> dict[str, Any]:
         record = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
         record["steps"] = [
-            {key: value for key, value in step.items() if value is not None and key != "tokens"}
+            {
+                key: value
+                for key, value in step.items()
+                if value is not None and key not in _UNSTORED
+            }
             for step in record["steps"]
         ]
         return record
@@ -50,8 +56,10 @@ class Episode:
     def from_json(cls, record: dict[str, Any]) -> "Episode":
         fields = {**record}
         if (version := fields.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-            raise ValueError(f"it has format version {version}; this release reads {FORMAT_VERSION}")
-        steps = tuple(Step(**{**step, "tokens": None}) for step in fields.pop("steps"))
+            raise ValueError(
+                f"it has format version {version}; this release reads {FORMAT_VERSION}"
+            )
+        steps = tuple(Step(**{**step, **_UNSTORED}) for step in fields.pop("steps"))
         episode = cls(**fields, steps=steps)
         texts = [text for s in steps for text in (s.action, s.observation, s.thought or "")]
         if not all(isinstance(text, str) for text in [episode.initial_observation, *texts]):

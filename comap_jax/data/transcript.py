@@ -25,6 +25,11 @@ def system_prompt(env: Environment, thoughts: bool) -> str:
     return f"{env.instruction}\nReply with {form}."
 
 
+def stock_phrases(env: Environment, thoughts: bool) -> list[str]:
+    """What every transcript repeats. A tokenizer built from scratch makes one token of each."""
+    return [system_prompt(env, thoughts), *((_THOUGHT, f"{_ACTION} ") if thoughts else ())]
+
+
 class Utterance(NamedTuple):
     """One reply of an agent: its tokens, and the command and thought that they spell."""
 
@@ -89,7 +94,7 @@ class Transcript:
     def say(self, action: str, thought: str | None = None) -> Utterance:
         """Writes the reply that gives `action`. A thought is cut to leave room for the action."""
         encode, limit = self.chat.encode, self.settings.max_action_tokens
-        tokens = encode(f"{_ACTION} {action}" if self.settings.thoughts else action)
+        tokens = self._spell(action)
         if len(tokens) >= limit:
             raise UserError(
                 f"prompt.max_action_tokens is {limit}, but {action!r} needs {len(tokens) + 1}."
@@ -116,6 +121,11 @@ class Transcript:
         offsets = [len(self.chat.decode(tokens[:i])) for i in range(len(tokens) + 1)]
         return slice(sum(o <= start for o in offsets[1:]), sum(o < stop for o in offsets[:-1]))
 
+    def without_thought(self, reply: Utterance) -> Utterance:
+        """Returns the reply's action alone, cut if it is longer than a reflection may be."""
+        tokens = self._spell(reply.action)[: self.settings.max_reflection_tokens]
+        return Utterance(tokens, reply.action)
+
     def replay(self, episode: Episode) -> Iterator[tuple[History, Utterance, Step]]:
         """Yields each step with the history before it and the reply that the agent gave."""
         history = self.start(episode.initial_observation)
@@ -126,6 +136,9 @@ class Transcript:
                 reply = Utterance(step.tokens, step.action, step.thought)
             yield history, reply, step
             history = self.extend(history, reply.tokens, step.observation)
+
+    def _spell(self, action: str) -> Tokens:
+        return self.chat.encode(f"{_ACTION} {action}" if self.settings.thoughts else action)
 
 
 def _action_span(text: str) -> tuple[int, int]:

@@ -71,7 +71,9 @@ def decode(
     def uniform(seed: Array, position: Array) -> Array:
         return jax.random.uniform(jax.random.fold_in(jax.random.key(seed), position))
 
-    uniforms = jax.vmap(jax.vmap(uniform, (None, 0)))(c.seed, c.position[:, None] + jnp.arange(BURST))
+    uniforms = jax.vmap(jax.vmap(uniform, (None, 0)))(
+        c.seed, c.position[:, None] + jnp.arange(BURST)
+    )
 
     def step(state: tuple[Array, Array, Cache, Burst]) -> tuple[Array, Array, Cache, Burst]:
         i, token, cache, out = state
@@ -86,7 +88,9 @@ def decode(
         scores = logits(variables, hidden[:, 0])
         token = sample(scores, uniforms[:, i], c.temperature, c.top_p)
         token = jnp.where(c.forced[:, i] >= 0, c.forced[:, i], token)
-        log_prob = jnp.take_along_axis(scores, token[:, None], -1)[:, 0] - jax.nn.logsumexp(scores, -1)
+        log_prob = jnp.take_along_axis(scores, token[:, None], -1)[:, 0] - jax.nn.logsumexp(
+            scores, -1
+        )
         out = Burst(
             tokens=out.tokens.at[:, i].set(token),
             log_probs=out.log_probs.at[:, i].set(log_prob),
@@ -102,6 +106,10 @@ def decode(
 
     shape = c.forced.shape
     start = Burst(
-        jnp.zeros(shape, jnp.int32), jnp.zeros(shape), 0 * c.budget, c.budget > 0, jnp.zeros(shape[0])
+        jnp.zeros(shape, jnp.int32),
+        jnp.zeros(shape),
+        0 * c.budget,
+        c.budget > 0,
+        jnp.zeros(shape[0]),
     )
     return jax.lax.while_loop(goes_on, step, (jnp.int32(0), c.token, cache, start))[2:]

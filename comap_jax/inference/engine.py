@@ -90,7 +90,9 @@ class Engine:
             if not job.log_probs:
                 text = job.text[:-1]
                 known = shared_length(self._cached[role][job.slot], text)
-                chunks += [(job.slot, i, text[i : i + width]) for i in range(known, len(text), width)]
+                chunks += [
+                    (job.slot, i, text[i : i + width]) for i in range(known, len(text), width)
+                ]
                 self.costs.prompt_tokens += len(job.text) - known
         while chunks:
             # A few small calls waste less than a large one that is mostly padding.

@@ -87,7 +87,9 @@ def _word_embedding(
     rng = np.random.default_rng(seed)
     vectors: dict[str, np.ndarray] = collections.defaultdict(lambda: rng.normal(size=arch.width))
     table = 0.3 * rng.normal(size=(arch.vocab_size, arch.width))
-    for row, text in zip(table, tokenizer.batch_decode([[i] for i in range(len(table))]), strict=True):
+    for row, text in zip(
+        table, tokenizer.batch_decode([[i] for i in range(len(table))]), strict=True
+    ):
         for word in re.findall(r"\w+|[^\w\s\ufffd]", text):
             row += vectors[word]
     return (table / np.linalg.norm(table, axis=1, keepdims=True)).astype(np.float32)

@@ -1,0 +1,107 @@
+"""The command line: flags to config to mode."""
+
+import argparse
+import importlib
+import runpy
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from comap_jax import configs
+from comap_jax.config import differences, flatten, parse_value, resolve
+from comap_jax.errors import UserError, unknown
+from comap_jax.modes.inputs import with_absolute_paths
+from comap_jax.workdir import Workdir
+
+MODES = {"train": "train", "eval": "evaluate", "report": "report"}
+"""The module in `comap_jax.modes` of each `--mode`."""
+_OVERRIDE = "--config."
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 2 for a user's mistake."""
+    args, rest = _parser().parse_known_args(argv)
+    try:
+        workdir = Workdir(args.workdir)
+        config = _config(args.mode, args.config, _overrides(rest), workdir)
+        importlib.import_module(f"comap_jax.modes.{MODES[args.mode]}").run(config, workdir)
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print(
+            "Interrupted. The same command resumes after the last finished stage.", file=sys.stderr
+        )
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m comap_jax.main",
+        description="Train and evaluate language agents that learn with a textual world model.",
+        epilog="Set any config key with --config.KEY=VALUE, such as --config.seed=1.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--mode", choices=MODES, default="train", help="train also resumes a run")
+    parser.add_argument(
+        "--config", help=f"a Python file, or one of: {', '.join(configs.shipped())}"
+    )
+    parser.add_argument("--workdir", required=True, help="the folder of the run")
+    return parser
+
+
+def _overrides(arguments: list[str]) -> dict[str, Any]:
+    """Reads `--config.key=value` and `--config.key value`."""
+    values, remaining = {}, iter(arguments)
+    for argument in remaining:
+        name, equals, text = argument.removeprefix(_OVERRIDE).partition("=")
+        if not argument.startswith(_OVERRIDE):
+            raise UserError(f"Unknown argument {argument!r}. Keys are set with --config.KEY=VALUE.")
+        if not equals and (text := next(remaining, "--")).startswith("--"):
+            raise UserError(f"{argument} needs a value: write {argument}=VALUE.")
+        values[name] = parse_value(name, text)
+    return values
+
+
+def _config(
+    mode: str, source: str | None, overrides: dict[str, Any], workdir: Workdir
+) -> ConfigDict:
+    """A config file, or else the workdir's config, with the overrides on top."""
+    if source is None and mode == "train" and not workdir.holds_run:
+        raise UserError(f"Give --config: a Python file, or one of {', '.join(configs.shipped())}.")
+    if source is None:
+        config = resolve(workdir.read_config(), with_absolute_paths(overrides))
+    else:
+        config = resolve(with_absolute_paths(dict(flatten(_read(source))) | overrides))
+    if mode != "train" and (changes := differences(workdir.read_config(), config)):
+        raise UserError(f"--mode={mode} cannot change the run in {workdir.path}: {changes[0]}.")
+    return config
+
+
+def _read(source: str) -> ConfigDict:
+    """Runs a config file's `get_config()`."""
+    path = Path(source).expanduser()
+    if not path.is_file():
+        if source not in configs.shipped():
+            raise unknown("config file or name", source, configs.shipped())
+        path = configs.shipped()[source]
+    try:
+        config = runpy.run_path(str(path))["get_config"]()
+    except Exception as error:  # It is the user's own code.
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
+        ]
+        where = f"{path}, line {lines[-1]}" if lines else path
+        raise UserError(f"Cannot run get_config() of {where}: {error!r}") from error
+    if not isinstance(config, ConfigDict | dict):
+        raise UserError(f"get_config() of {path} must return the config, not {config!r}.")
+    return ConfigDict(config)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

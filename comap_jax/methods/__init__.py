@@ -1,0 +1,1 @@
+"""One folder for each method: its step, its prompts, its losses and its stages."""

@@ -1,0 +1,126 @@
+"""COMAP's figures for one stage.
+
+The agent plays with no fork and no expert. What its drafts would have led to, and what its
+revisions were worth, is found afterwards by replaying the recorded episodes.
+"""
+
+import dataclasses
+import random
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from comap_jax.data.episodes import Episode
+from comap_jax.data.transcript import Utterance
+from comap_jax.data.trees import Example
+from comap_jax.evaluation import metrics
+from comap_jax.inference.requests import Act, Program
+from comap_jax.methods.comap.agent import POLICY, TEACHER, WORLD_MODEL, Agent
+from comap_jax.methods.comap.gates import world_state_gate
+from comap_jax.methods.comap.lessons import LessonWriter
+from comap_jax.methods.comap.returns import try_out, value
+from comap_jax.methods.comap.stages import Comap
+from comap_jax.training.checkpoints import State
+from comap_jax.workdir import Record
+
+
+class _Review(NamedTuple):
+    accuracies: list[float]
+    changes: list[Example]
+    returns: list[tuple[float, float]]
+    restarts: int
+
+
+def evaluation_agent(method: Comap) -> Agent:
+    settings = method.config.eval
+    return dataclasses.replace(method.agent, temperature=settings.temperature, top_p=settings.top_p)
+
+
+def evaluate(
+    method: Comap, state: State, split: str, tasks: Sequence[str]
+) -> tuple[Record, list[Episode]]:
+    """Returns a split's figures and episodes. After the warm start, drafts are all there is."""
+    h, agent, samples = method.harness, evaluation_agent(method), [(task, 0) for task in tasks]
+    episodes = drafts = h.play(
+        f"{split}/drafts",
+        state,
+        samples,
+        lambda task, opening: agent.play(task, opening, h.max_steps, agent.decide_at_once),
+    )
+    if h.stage != "warm_start":
+        episodes = h.play(
+            f"{split}/lookahead",
+            state,
+            samples,
+            lambda task, opening: agent.play(task, opening, h.max_steps, agent.decide),
+        )
+
+    revised = [(e.task_id, t) for e in episodes for t, step in enumerate(e.steps) if step.revised]
+    count = min(len(revised), h.config.eval.max_revisions)
+    valued = set(random.Random(h.seed("revisions", split)).sample(revised, count))
+    by_task, write = {episode.task_id: episode for episode in episodes}, method.writer()
+    reviews = h.play(
+        f"{split}/review",
+        state,
+        samples,
+        lambda task, _: _review(agent, write, by_task[task], valued, h.max_steps),
+        privileged=True,
+    )
+    accuracies = np.array([f1 for review in reviews for f1 in review.accuracies])
+    adopted = np.asarray(world_state_gate(accuracies, h.config.method.tau_wm))
+    record = {
+        **metrics.task_metrics(episodes, h.env),
+        "draft_only_success_rate": metrics.mean(episode.success for episode in drafts),
+        "delta_f1": metrics.mean(accuracies),
+        "change_nll": h.trainer.nll(state[WORLD_MODEL], [review.changes for review in reviews]),
+        "adoption_ratio": metrics.mean(adopted),
+        "revisions": len(revised),
+        **metrics.revision_rates([pair for review in reviews for pair in review.returns]),
+        "context_restarts": sum(review.restarts for review in reviews),
+    }
+    return record, episodes
+
+
+def held_out_losses(method: Comap, state: State, episodes: Sequence[Episode]) -> Record:
+    """Each role's NLL per token on expert episodes. A teacher that uses its hint has the lowest."""
+    write, nll = method.writer(), method.harness.trainer.nll
+    replays = [list(method.transcript.replay(episode)) for episode in episodes]
+    actions = [[write.imitation(h, a) for h, a, _ in steps] for steps in replays]
+    states = [[write.state(h, a.tokens, s.observation) for h, a, s in steps] for steps in replays]
+    hinted = [[write.hint(h, a.tokens, s.observation) for h, a, s in steps] for steps in replays]
+    return {
+        "policy_nll": nll(state[POLICY], actions),
+        "world_model_nll": nll(state[WORLD_MODEL], states),
+        "teacher_nll": nll(state[TEACHER], hinted),
+    }
+
+
+def _review(
+    agent: Agent,
+    write: LessonWriter,
+    episode: Episode,
+    valued: Container[tuple[str, int]],
+    max_steps: int,
+) -> Program[_Review]:
+    """Replays an episode, and holds each imagined state against its draft's real outcome."""
+    transcript, current = agent.transcript, episode.initial_observation
+    accuracies, changes, returns = [], [], []
+    for t, (history, executed, step) in enumerate(transcript.replay(episode)):
+        draft, real, imagined = executed, step.observation, step.imagined
+        if step.revised:
+            draft = Utterance(step.draft_tokens or (), step.draft or "")
+            real = yield from try_out(draft.action)
+        if (episode.task_id, t) in valued:
+            kept = yield from value(agent, history, draft, max_steps - t)
+            returns.append((kept, (yield from value(agent, history, executed, max_steps - t))))
+        if imagined is None:
+            imagined = transcript.chat.decode((yield from agent.imagine(history, draft)))
+
+        accuracies.append(
+            metrics.delta_f1(transcript.shown(current), imagined, transcript.shown(real))
+        )
+        marks = metrics.changed_tokens(transcript.observe(current), transcript.observe(real))
+        changes.append(write.state(history, draft.tokens, real)._replace(weights=[*marks, 0.0]))
+        current = (yield Act(step.action)).observation
+    return _Review(accuracies, changes, returns, history.restarts)

@@ -1,0 +1,97 @@
+"""Training episodes: the agent plays, and each step keeps what both models will learn from."""
+
+import random
+from typing import NamedTuple
+
+from comap_jax.data.tokens import Tokens
+from comap_jax.data.transcript import History, Utterance
+from comap_jax.evaluation.metrics import delta_f1
+from comap_jax.inference.requests import Act, Program
+from comap_jax.methods.comap.agent import Agent, Decision
+from comap_jax.methods.comap.labels import Label, Labeller, Situation, by_expert
+from comap_jax.methods.comap.returns import try_out
+
+
+class Experience(NamedTuple):
+    """One decision step."""
+
+    history: History
+    decision: Decision
+    draft_outcome: str
+    accuracy: float
+    """Delta-F1 of the imagined state against `draft_outcome`."""
+    label: Label
+    executed: Utterance
+    outcome: str
+    distill_along: Tokens | None = None
+    """A next state for the draft, along which the teacher teaches the student."""
+
+
+class Rollout(NamedTuple):
+    steps: list[Experience]
+    success: bool
+
+
+def explore(
+    agent: Agent, opening: str, max_steps: int, labeller: Labeller, rng: random.Random
+) -> Program[Rollout]:
+    """Plays as in evaluation, and finds out on the side what each draft would have led to."""
+    transcript, method = agent.transcript, agent.config.method
+    history, seen, steps = transcript.start(opening), [opening], []
+    for steps_left in range(max_steps, 0, -1):
+        decision = yield from agent.decide(history)
+        now = Situation(
+            history, decision, (yield from try_out(decision.draft.action)), seen, steps_left
+        )
+        label = yield from labeller(agent, now)
+        along = None
+        if method.eta and rng.random() < method.distill_share:
+            if method.distill_prefix == "student":
+                along = yield from agent.imagine(history, decision.draft, temperature=1.0)
+            else:
+                along = transcript.observe(now.draft_outcome)
+
+        outcome = yield Act(decision.chosen.action)
+        steps.append(_experience(agent, now, label, decision.chosen, outcome.observation, along))
+        if outcome.done:
+            break
+        history = transcript.extend(history, decision.chosen.tokens, outcome.observation)
+        seen.append(outcome.observation)
+    return Rollout(steps, outcome.success)
+
+
+def shadow_expert(agent: Agent, opening: str, max_steps: int) -> Program[Rollout]:
+    """The expert plays. At each of its states the agent drafts and imagines, and is labelled."""
+    transcript = agent.transcript
+    history, seen, steps = transcript.start(opening), [opening], []
+    for steps_left in range(max_steps, 0, -1):
+        draft = yield from agent.draft(history)
+        decision = Decision(draft, (yield from agent.imagine(history, draft)))
+        now = Situation(history, decision, (yield from try_out(draft.action)), seen, steps_left)
+        label = yield from by_expert(agent, now)
+        assert label.imitate is not None
+
+        outcome = yield Act(label.imitate.action)
+        steps.append(_experience(agent, now, label, label.imitate, outcome.observation))
+        if outcome.done:
+            break
+        history = transcript.extend(history, label.imitate.tokens, outcome.observation)
+        seen.append(outcome.observation)
+    return Rollout(steps, outcome.success)
+
+
+def _experience(
+    agent: Agent,
+    now: Situation,
+    label: Label,
+    executed: Utterance,
+    outcome: str,
+    along: Tokens | None = None,
+) -> Experience:
+    shown, imagined = agent.transcript.shown, now.decision.imagined or ()
+    accuracy = delta_f1(
+        shown(now.seen[-1]), agent.transcript.chat.decode(imagined), shown(now.draft_outcome)
+    )
+    return Experience(
+        now.history, now.decision, now.draft_outcome, accuracy, label, executed, outcome, along
+    )

@@ -1,0 +1,118 @@
+"""Puts a method together from a config: demonstrations, tokenizer, backbone and harness."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import tqdm
+import transformers
+from ml_collections import ConfigDict
+
+from comap_jax.data.chat import Chat
+from comap_jax.data.demonstrations import demonstrate
+from comap_jax.data.episodes import Episode, read_episodes
+from comap_jax.data.tasks import draw_tasks, seed_of
+from comap_jax.data.transcript import stock_phrases
+from comap_jax.envs import Environment
+from comap_jax.errors import UserError, unknown
+from comap_jax.methods.comap import prompts
+from comap_jax.methods.comap.stages import ROLES, Comap
+from comap_jax.methods.harness import Harness
+from comap_jax.model import huggingface, roles, scratch
+from comap_jax.model.transformer import Transformer
+from comap_jax.training.checkpoints import State
+from comap_jax.training.mesh import make_mesh
+from comap_jax.training.trainer import Trainer
+from comap_jax.workdir import Workdir
+
+
+class Assembly(NamedTuple):
+    method: Comap
+    state: State
+    """Every role, untrained."""
+    tokenizer: scratch.Tokenizer
+    revision: str | None
+
+
+def load_demonstrations(config: ConfigDict, env: Environment) -> list[Episode]:
+    """Reads the user's file, or has the expert play. The same config gives the same episodes."""
+    data = config.data
+    if data.demonstrations != "expert":
+        if episodes := [e for e in read_episodes(Path(data.demonstrations)) if e.steps]:
+            return episodes
+        raise UserError(f"{data.demonstrations} holds no episode with a step.")
+    tasks = draw_tasks(env.tasks("train"), data.episodes, seed_of(config.seed, "demonstrations"))
+    max_steps = config.env.max_steps or env.max_steps
+    return [
+        demonstrate(env, task, max_steps, data.noise, seed_of(config.seed, task, sample))
+        for task, sample in tqdm.tqdm(tasks, "demonstrations", unit=" episodes", mininterval=1)
+    ]
+
+
+def locate_model(config: ConfigDict, earlier: Workdir | None) -> huggingface.Checkpoint | None:
+    """Returns the pretrained checkpoint, at the revision that `earlier` used; None for a preset."""
+    name = config.model.name
+    if name.startswith("scratch-"):
+        if name not in scratch.PRESETS:
+            raise unknown("preset", name, scratch.PRESETS)
+        return None
+    revision = earlier.read_manifest()["model_revision"] if earlier else config.model.revision
+    checkpoint = huggingface.locate(name, revision)
+    if config.prompt.context_length > (limit := checkpoint.arch.max_positions):
+        raise UserError(f"prompt.context_length is more than the model's {limit} positions.")
+    return checkpoint
+
+
+def assemble(
+    config: ConfigDict,
+    env: Environment,
+    checkpoint: huggingface.Checkpoint | None,
+    earlier: Workdir | None,
+    demonstrations: Sequence[Episode] = (),
+) -> Assembly:
+    """`earlier` is the run whose weights will be restored, if any: its tokenizer is kept."""
+    settings = config.model
+    if folder := earlier.tokenizer if earlier else checkpoint and checkpoint.folder:
+        tokenizer = _load_tokenizer(folder)
+    else:
+        tokenizer = _new_tokenizer(config, env, demonstrations)
+    chat = Chat(tokenizer)
+
+    if checkpoint:
+        arch = checkpoint.arch
+        params = huggingface.read_params(
+            checkpoint, settings.dtype if settings.lora_rank else "float32"
+        )
+    else:
+        arch = scratch.architecture(settings.name, tokenizer)
+        params = scratch.initial_params(arch, tokenizer, config.seed)
+    scale = settings.lora_alpha / max(settings.lora_rank, 1)
+    model = Transformer(arch, settings.dtype, scale, settings.lora_dropout, config.train.remat)
+    frozen, weights = roles.split(params, settings.lora_rank, config.seed)
+
+    trainer = Trainer(model, frozen, make_mesh(), config)
+    method = Comap(Harness(config, env, chat, model, frozen, trainer, demonstrations))
+    revision = checkpoint.revision if checkpoint else None
+    return Assembly(method, dict.fromkeys(ROLES, weights), tokenizer, revision)
+
+
+def _load_tokenizer(folder: Path) -> scratch.Tokenizer:
+    if not (folder / "tokenizer_config.json").is_file():
+        raise UserError(f"{folder} holds no tokenizer: it has no tokenizer_config.json.")
+    try:
+        return transformers.AutoTokenizer.from_pretrained(folder)
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read the tokenizer in {folder}: {error}") from error
+
+
+def _new_tokenizer(
+    config: ConfigDict, env: Environment, demonstrations: Sequence[Episode]
+) -> scratch.Tokenizer:
+    shown = env.condense if config.prompt.condense else str
+    texts = []
+    for episode in demonstrations:
+        texts.append(shown(episode.initial_observation))
+        for step in episode.steps:
+            texts += step.action, shown(step.observation), step.thought or ""
+    phrases = [*stock_phrases(env, config.prompt.thoughts), *prompts.PHRASES]
+    return scratch.build_tokenizer(texts, phrases)

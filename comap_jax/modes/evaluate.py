@@ -1,0 +1,17 @@
+"""`--mode=eval`: evaluates a run's last finished stage, and adds the records to its results."""
+
+from ml_collections import ConfigDict
+
+from comap_jax.modes import inputs, process, report
+from comap_jax.workdir import Workdir
+
+
+def run(config: ConfigDict, workdir: Workdir) -> None:
+    inputs.finished_stage(workdir)
+    env = inputs.open_env(config, config.eval.splits)
+    with workdir.claim():
+        process.prepare(config)
+        from comap_jax.modes import runner
+
+        runner.evaluate(config, env, workdir)
+        report.run(config, workdir)

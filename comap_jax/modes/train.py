@@ -1,0 +1,20 @@
+"""`--mode=train`: runs a config into a workdir, or resumes the run that it holds."""
+
+from ml_collections import ConfigDict
+
+from comap_jax.modes import inputs, process, report
+from comap_jax.workdir import Workdir
+
+
+def run(config: ConfigDict, workdir: Workdir) -> None:
+    workdir.check_usable(config)
+    if config.init_from and not workdir.finished_stages():
+        inputs.origin(config)
+    env = inputs.open_env(config, [*config.eval.splits, "tuning", "train"])
+    with workdir.claim():
+        workdir.check_usable(config)  # Again: another run may have come and gone meanwhile.
+        process.prepare(config)
+        from comap_jax.modes import runner
+
+        runner.train(config, env, workdir)
+        report.run(config, workdir)

@@ -1,0 +1,1 @@
+"""The train step, optimisers, the EMA and checkpoints. It knows no method."""

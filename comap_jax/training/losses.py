@@ -1,0 +1,110 @@
+"""The parts that objectives are made of: weighted means over the targets of a batch."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int
+
+from comap_jax.data.batches import Batch
+from comap_jax.model.transformer import Hidden, Variables, head_logit, logits
+
+Scalar = Float[Array, ""]
+Logits = Float[Array, "*n vocab"]
+PerTarget = Float[Array, "*n"]
+
+
+@jax.jit
+def cross_entropy(scores: Logits, targets: Int[Array, "*n"]) -> PerTarget:
+    return optax.softmax_cross_entropy_with_integer_labels(scores, targets)
+
+
+@jax.jit
+def forward_kl(teacher: Logits, student: Logits) -> PerTarget:
+    """KL(teacher || student)."""
+    log_t, log_s = jax.nn.log_softmax(teacher), jax.nn.log_softmax(student)
+    return jnp.sum(jnp.exp(log_t) * (log_t - log_s), axis=-1)
+
+
+@jax.jit
+def reverse_kl(teacher: Logits, student: Logits) -> PerTarget:
+    """KL(student || teacher)."""
+    return forward_kl(student, teacher)
+
+
+@jax.jit
+def jensen_shannon(teacher: Logits, student: Logits) -> PerTarget:
+    mixture = jnp.logaddexp(jax.nn.log_softmax(teacher), jax.nn.log_softmax(student))
+    return (forward_kl(teacher, mixture) + forward_kl(student, mixture)) / 2
+
+
+DIVERGENCES = {"forward_kl": forward_kl, "reverse_kl": reverse_kl, "jensen_shannon": jensen_shannon}
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """A batch as the student has read it, and the teacher, if there is one.
+
+    The hidden states are those that predict each target. Logits are formed from them `chunk`
+    targets at a time, and never kept: the vocabulary can be 152,000 wide.
+    """
+
+    batch: Batch
+    chunk: int
+    student: tuple[Variables, Hidden]
+    teacher: tuple[Variables, Hidden] | None = None
+
+    def nll(self, *terms: str) -> dict[str, Scalar]:
+        """The mean negative log-likelihood of each term's targets."""
+        variables, hidden = self.student
+        return self._means(
+            terms, lambda h, y: cross_entropy(logits(variables, h), y), hidden, self.batch.targets
+        )
+
+    def divergence(self, term: str, kind: str) -> Scalar:
+        """The mean divergence from the teacher's next-token distributions to the student's."""
+        assert self.teacher is not None
+        (teacher, taught), (student, hidden) = self.teacher, self.student
+
+        def each(t: Hidden, s: Hidden) -> PerTarget:
+            return DIVERGENCES[kind](logits(teacher, t), logits(student, s))
+
+        return self._means((term,), each, taught, hidden)[term]
+
+    def bce(self, term: str) -> Scalar:
+        """The mean binary cross-entropy of the scalar head."""
+        each = optax.sigmoid_binary_cross_entropy(head_logit(*self.student), self.batch.targets)
+        return jnp.sum(each * self.batch.weights[term])
+
+    def _means(
+        self, terms: tuple[str, ...], each: Callable[..., PerTarget], *arrays: Array
+    ) -> dict[str, Scalar]:
+        def in_chunks(x: Array) -> Array:
+            return x.reshape(len(x), -1, self.chunk, *x.shape[2:]).swapaxes(0, 1)
+
+        @jax.checkpoint
+        def sums(xs: tuple[Array, ...]) -> Float[Array, " terms"]:
+            weights, *inputs = xs
+            return jax.lax.cond(
+                weights.any(),
+                lambda: jnp.sum(each(*inputs)[..., None] * weights, axis=(0, 1)),
+                lambda: jnp.zeros(len(terms)),
+            )
+
+        weights = jnp.stack([self.batch.weights[term] for term in terms], axis=-1)
+        totals = jax.lax.map(sums, tuple(map(in_chunks, (weights, *arrays)))).sum(0)
+        return dict(zip(terms, totals, strict=True))
+
+
+class Objective(Protocol):
+    """A method's loss. It must be hashable: each different one compiles its own step."""
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The names that its examples may have."""
+
+    def __call__(self, reading: Reading) -> tuple[Scalar, dict[str, Scalar]]:
+        """Returns the loss, and its terms."""

@@ -1,0 +1,88 @@
+"""The compiled steps of training. They run on whatever mesh their arguments are placed on."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from comap_jax.data.batches import Batch, Rows
+from comap_jax.model.attention import over_trees
+from comap_jax.model.transformer import Hidden, Transformer, Variables
+from comap_jax.training.losses import Objective, Reading, Scalar
+
+
+@dataclasses.dataclass(frozen=True)
+class Reader:
+    """Runs a model over the rows of a batch."""
+
+    model: Transformer
+    block: int
+    loss_chunk: int
+
+    def __call__(
+        self,
+        batch: Batch,
+        student: Variables,
+        teacher: Variables | None = None,
+        dropout: jax.Array | None = None,
+    ) -> Reading:
+        taught = None
+        if teacher is not None:
+            taught = jax.lax.stop_gradient((teacher, self._hidden(teacher, batch.teacher)))
+        hidden = self._hidden(student, batch.student, dropout)
+        return Reading(batch, self.loss_chunk, (student, hidden), taught)
+
+    def _hidden(self, variables: Variables, rows: Rows, dropout: jax.Array | None = None) -> Hidden:
+        attend = over_trees(jnp.asarray(rows.ends), self.block)
+        rngs = {} if dropout is None else {"dropout": dropout}
+        hidden, _ = self.model.apply(variables, rows.tokens, rows.positions, attend, rngs=rngs)
+        return jax.vmap(lambda row, sources: row[sources])(hidden, rows.sources)
+
+
+@functools.partial(jax.jit, static_argnames=("read", "objective"))
+def gradient(
+    read: Reader,
+    objective: Objective,
+    frozen: Variables,
+    weights: Variables,
+    teacher: Variables | None,
+    batch: Batch,
+    seed: jax.Array,
+) -> tuple[Variables, dict[str, Scalar]]:
+    """Returns one microbatch's share of the gradient, and of the loss and its terms."""
+    teacher = None if teacher is None else {**frozen, **teacher}
+
+    def loss(weights: Variables) -> tuple[Scalar, dict[str, Scalar]]:
+        reading = read(batch, {**frozen, **weights}, teacher, jax.random.key(seed, impl="rbg"))
+        value, terms = objective(reading)
+        return value, {"loss": value, **terms}
+
+    return jax.grad(loss, has_aux=True)(weights)
+
+
+@functools.partial(jax.jit, donate_argnames="total")
+def add(total: Variables, share: Variables) -> Variables:
+    return jax.tree.map(jnp.add, total, share)
+
+
+@functools.partial(jax.jit, static_argnames="optimizer", donate_argnames=("weights", "state"))
+def update(
+    optimizer: optax.GradientTransformation,
+    weights: Variables,
+    state: optax.OptState,
+    gradients: Variables,
+    learning_rate: Scalar,
+) -> tuple[Variables, optax.OptState, Scalar]:
+    """Returns the new weights, the optimiser's new state and the gradient's norm."""
+    updates, state = optimizer.update(gradients, state, weights)
+    weights = optax.tree.add_scale(weights, learning_rate, updates)
+    return weights, state, optax.tree.norm(gradients)
+
+
+@functools.partial(jax.jit, static_argnames="read")
+def nll(read: Reader, variables: Variables, batch: Batch) -> Scalar:
+    """Returns one microbatch's share of the mean NLL of a batch that has a single term."""
+    (term,) = batch.weights
+    return read(batch, variables).nll(term)[term]

@@ -1,0 +1,116 @@
+"""Fits one role's weights to lessons."""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from comap_jax.data.batches import Packer
+from comap_jax.data.tasks import seed_of
+from comap_jax.data.trees import Example, Lesson
+from comap_jax.errors import UserError
+from comap_jax.model.transformer import Transformer, Variables
+from comap_jax.training import steps
+from comap_jax.training.ema import ema
+from comap_jax.training.losses import Objective
+from comap_jax.training.mesh import by_rows, everywhere
+from comap_jax.training.optimizers import make_optimizer, schedule
+
+Lessons = Sequence[Sequence[Lesson]]
+"""By episode, then by decision step."""
+_REPORTS = 50  # Per phase. Each waits for the device; between them the host packs ahead of it.
+
+
+class Trainer:
+    """Trains any role over one frozen backbone, on a mesh."""
+
+    def __init__(
+        self, model: Transformer, frozen: Variables, mesh: Mesh, config: ConfigDict
+    ) -> None:
+        self._config, self._mesh = config, mesh
+        self._frozen = jax.device_put(frozen, everywhere(mesh))
+        self._read = steps.Reader(model, config.train.block, config.train.loss_chunk)
+        self._optimizer = make_optimizer(config.optimizer)
+        self._init = jax.jit(self._optimizer.init, out_shardings=everywhere(mesh))
+
+    def fit(
+        self,
+        weights: Variables,
+        lessons: Lessons,
+        objective: Objective,
+        settings: ConfigDict,
+        seed: int,
+        report: Callable[[dict[str, float]], None],
+        teacher: Variables | None = None,
+    ) -> tuple[Variables, Variables | None]:
+        """Returns new weights, and the teacher that has followed them by EMA, if one was given.
+
+        `settings` holds the phase's `epochs`, `batch_size` and `learning_rate`. The optimiser and
+        its schedule start afresh.
+        """
+        weights, teacher = _copy(jax.device_put((weights, teacher), everywhere(self._mesh)))
+        state = self._init(weights)
+        rng, packer = random.Random(seed), self._packer(objective.terms)
+        episodes = [e for _ in range(settings.epochs) for e in rng.sample(lessons, len(lessons))]
+        pack = packer.filled if self._config.train.fill_rows else packer.exact
+        total, done, tokens, recent = sum(map(len, episodes)), 0.0, 0, []
+
+        for step, (batches, size, read) in enumerate(pack(episodes, settings.batch_size), start=1):
+            sums = None
+            for i, batch in enumerate(jax.device_put(batches, by_rows(self._mesh))):
+                dropout = np.uint32(seed_of(seed, step, i))
+                share = steps.gradient(
+                    self._read, objective, self._frozen, weights, teacher, batch, dropout
+                )
+                sums = share if sums is None else steps.add(sums, share)
+            assert sums is not None
+            gradients, terms = sums
+            rate = settings.learning_rate * schedule(
+                self._config.optimizer, (done + size / 2) / total
+            )
+            weights, state, norm = steps.update(self._optimizer, weights, state, gradients, rate)
+            if teacher is not None:
+                teacher = ema(teacher, weights, self._config.method.mu)
+
+            recent.append({**terms, "gradient_norm": norm})
+            done, tokens = done + size, tokens + read
+            if round(done) >= total or _REPORTS * done // total > _REPORTS * (done - size) // total:
+                counts = {"decision_steps": round(done), "tokens": tokens}
+                report({"step": step, **_means(recent), "learning_rate": rate, **counts})
+                recent = []
+        return weights, teacher
+
+    def nll(self, weights: Variables, examples: Sequence[Sequence[Example]]) -> float | None:
+        """Returns the weighted mean NLL of examples, given by episode; None if nothing counts."""
+        lessons = [[[e._replace(term="nll") for e in episode]] for episode in examples if episode]
+        variables = {**self._frozen, **jax.device_put(weights, everywhere(self._mesh))}
+        shares = [
+            steps.nll(self._read, variables, jax.device_put(batch, by_rows(self._mesh)))
+            for update in self._packer(("nll",)).exact(lessons, len(lessons))
+            for batch in update.batches
+            if batch.weights["nll"].any()
+        ]
+        return float(sum(jax.device_get(shares))) if shares else None
+
+    def _packer(self, terms: tuple[str, ...]) -> Packer:
+        train = self._config.train
+        return Packer(train.rows * self._mesh.size, train.row_length, terms)
+
+
+@jax.jit
+def _copy(trees: tuple[Variables, Variables | None]) -> tuple[Variables, Variables | None]:
+    """Updates donate their weights, which another role may share."""
+    return jax.tree.map(jnp.copy, trees)
+
+
+def _means(updates: list[dict[str, jax.Array]]) -> dict[str, float]:
+    values = jax.device_get(updates)
+    means = {name: float(np.mean([v[name] for v in values])) for name in values[0]}
+    if not all(map(math.isfinite, means.values())):
+        raise UserError(f"Training diverged ({means}). Try a lower learning rate.")
+    return means

@@ -1,0 +1,36 @@
+"""Every stage in about a minute, on any environment. It shows that things run; it learns little."""
+
+from ml_collections import ConfigDict
+
+from comap_jax.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.env.max_steps = 8
+    config.model.update(name="scratch-micro", dtype="float32", lora_rank=0, lora_dropout=0.0)
+    config.data.update(episodes=200, noise=0.15)
+    config.prompt.update(
+        context_length=512,
+        condense=True,
+        max_action_tokens=24,
+        max_observation_tokens=24,
+        max_reflection_tokens=24,
+    )
+
+    config.warm_start.update(joint=True, rollouts=16)
+    config.reflection_init.episodes = 16
+    config.rounds.update(count=2, episodes=16, demonstrations=16)
+    for phase in (
+        config.warm_start.policy,
+        config.warm_start.world_model,
+        config.reflection_init.policy,
+        config.rounds.policy,
+        config.rounds.world_model,
+    ):
+        phase.update(epochs=1, batch_size=24, learning_rate=0.01)
+
+    config.train.update(row_length=512, block=64, remat=False)
+    config.rollout.update(slots=16, rows=8, chunk=16)
+    config.eval.update(splits=("tuning",), max_episodes=8, held_out_episodes=8)
+    return config
