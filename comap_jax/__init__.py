@@ -25,8 +25,13 @@ def load_model(
     return LanguageModel.load(os.fspath(name), dtype, revision)
 
 
-def load_agent(workdir: str | os.PathLike[str], stage: str | None = None) -> "TrainedAgent":
-    """Loads the agent of a run, as it was after `stage`: by default the last finished one."""
+def load_agent(
+    workdir: str | os.PathLike[str], stage: str | None = None, temperature: float | None = None
+) -> "TrainedAgent":
+    """Loads a run's agent as it was after `stage`, by default the last finished one.
+
+    It samples as the run's evaluation does, unless given another `temperature`.
+    """
     from comap_jax.modes.runner import load_agent
 
-    return load_agent(workdir, stage)
+    return load_agent(workdir, stage, temperature)

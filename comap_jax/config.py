@@ -126,9 +126,9 @@ KEYS = {
     **_fit("rounds.policy"),
     **_fit("rounds.world_model"),
 
-    "optimizer.name": Key("adamw", one_of("adamw", "muon"), "`muon` still uses AdamW for embeddings and vectors"),
+    "optimizer.name": Key("adamw", one_of("adamw", "muon"), "For the projections; embeddings and vectors always use AdamW"),
     "optimizer.adam_ratio": Key(0.3, RATE, "With `muon`: AdamW's share of the learning rate"),
-    "optimizer.schedule": Key("cosine", one_of("cosine", "trapezoid"), "`trapezoid` holds, then falls over the last 40%"),
+    "optimizer.schedule": Key("cosine", one_of("cosine", "trapezoid"), "After warm-up; a trapezoid holds, then falls over the last 40%"),
     "optimizer.warmup_ratio": Key(0.03, NOT_ALL, "Share of a phase over which the rate rises"),
     "optimizer.weight_decay": Key(0.0, WEIGHT, "Decoupled, on matrices"),
     "optimizer.clip_norm": Key(1.0, RATE, "Largest global gradient norm"),
@@ -167,8 +167,8 @@ def default_config() -> ConfigDict:
             if part not in section:
                 section[part] = ConfigDict()
             section = section[part]
-        section[last] = config_dict.placeholder(key.kind.type)
-        section[last] = key.default
+        unset = key.default is None
+        section[last] = config_dict.placeholder(key.kind.type) if unset else key.default
     return config.lock()
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from comap_jax import configs
 from comap_jax.config import differences, flatten, parse_value, resolve
+from comap_jax.configs import shipped
 from comap_jax.errors import UserError, unknown
 from comap_jax.modes.inputs import with_absolute_paths
 from comap_jax.workdir import Workdir
@@ -48,9 +48,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--mode", choices=MODES, default="train", help="train also resumes a run")
-    parser.add_argument(
-        "--config", help=f"a Python file, or one of: {', '.join(configs.shipped())}"
-    )
+    parser.add_argument("--config", help=f"a Python file, or one of: {', '.join(shipped())}")
     parser.add_argument("--workdir", required=True, help="the folder of the run")
     return parser
 
@@ -73,7 +71,7 @@ def _config(
 ) -> ConfigDict:
     """A config file, or else the workdir's config, with the overrides on top."""
     if source is None and mode == "train" and not workdir.holds_run:
-        raise UserError(f"Give --config: a Python file, or one of {', '.join(configs.shipped())}.")
+        raise UserError(f"Give --config: a Python file, or one of {', '.join(shipped())}.")
     if source is None:
         config = resolve(workdir.read_config(), with_absolute_paths(overrides))
     else:
@@ -87,9 +85,9 @@ def _read(source: str) -> ConfigDict:
     """Runs a config file's `get_config()`."""
     path = Path(source).expanduser()
     if not path.is_file():
-        if source not in configs.shipped():
-            raise unknown("config file or name", source, configs.shipped())
-        path = configs.shipped()[source]
+        if source not in shipped():
+            raise unknown("config file or name", source, shipped())
+        path = shipped()[source]
     try:
         config = runpy.run_path(str(path))["get_config"]()
     except Exception as error:  # It is the user's own code.

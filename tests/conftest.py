@@ -1,10 +1,19 @@
-"""Fixtures for the tests that need real data, which they find through $COMAP_TEST_DATA."""
+"""Settings and fixtures of the whole suite. Real data is found through $COMAP_TEST_DATA."""
 
 import os
 import tarfile
+import tempfile
 from pathlib import Path
 
 import pytest
+
+from comap_jax.main import main
+from tests.runs import SMOKE
+
+# Read when JAX is imported, here and in subprocesses. Runs train on a mesh of two devices, and
+# share what they compile without touching the user's own cache.
+_COMPILED = tempfile.TemporaryDirectory()
+os.environ.update(JAX_NUM_CPU_DEVICES="2", JAX_COMPILATION_CACHE_DIR=_COMPILED.name)
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +32,11 @@ def alfworld_data(shared_data, tmp_path_factory):
     with tarfile.open(shared_data / "alfworld" / "alfworld-games.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def smoke_run(tmp_path_factory):
+    """The workdir of a finished run. Tests that change it work on a copy."""
+    workdir = tmp_path_factory.mktemp("runs") / "smoke é"
+    assert main([*SMOKE, f"--workdir={workdir}"]) == 0
+    return workdir

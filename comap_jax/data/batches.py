@@ -106,7 +106,7 @@ class Packer:
     def _batch(self, rows: list[list[Tree]]) -> Batch:
         shape = self.rows, self.length
         weights = {term: np.zeros(shape, np.float32) for term in self.terms}
-        batch = Batch(self._padding(), self._padding(), np.zeros(shape, np.int32), weights)
+        batch = Batch(self._padding(), self._padding(), np.zeros(shape, np.int32), {**weights})
         for r, trees in enumerate(rows):
             columns: dict[str, list[tuple[int, int, int, float]]] = collections.defaultdict(list)
             for tree, offset in zip(

@@ -31,7 +31,7 @@ class Chat:
         )
         added = backend.get_added_tokens_decoder()
         self.stop_ids = tuple(sorted(i for i, token in added.items() if token.special))
-        if not {*self.to_user[:1], *self.to_agent[:1]} <= set(self.stop_ids):
+        if not all(turn and turn[0] in self.stop_ids for turn in (self.to_user, self.to_agent)):
             raise UserError("The model's chat template must end each turn with a special token.")
 
         # Without the added tokens, a literal `<|im_end|>` or `<think>` in a text stays text.

@@ -9,7 +9,7 @@ from comap_jax.data.tokens import Tokens
 from comap_jax.errors import UserError
 
 FORMAT_VERSION = 1
-_UNSTORED = {"tokens": None, "draft_tokens": None}
+_UNSTORED: dict[str, Any] = {"tokens": None, "draft_tokens": None}
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -27,7 +27,7 @@ def system_prompt(env: Environment, thoughts: bool) -> str:
 
 def stock_phrases(env: Environment, thoughts: bool) -> list[str]:
     """What every transcript repeats. A tokenizer built from scratch makes one token of each."""
-    return [system_prompt(env, thoughts), *((_THOUGHT, f"{_ACTION} ") if thoughts else ())]
+    return [system_prompt(env, thoughts), *((_THOUGHT, _ACTION) if thoughts else ())]
 
 
 class Utterance(NamedTuple):

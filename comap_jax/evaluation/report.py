@@ -19,7 +19,16 @@ from comap_jax.evaluation.summary import Record, grouped, is_present
 
 Series = Float[np.ndarray, " points"]
 
-NOT_LOSSES = ("stage", "phase", "step", "learning_rate", "gradient_norm")
+NOT_LOSSES = (
+    "format_version",
+    "stage",
+    "phase",
+    "step",
+    "decision_steps",
+    "tokens",
+    "learning_rate",
+    "gradient_norm",
+)
 HELD_OUT = {"policy_nll": "policy", "world_model_nll": "world model", "teacher_nll": "teacher"}
 COSTS = {
     "prompt_tokens": "Prompt tokens",
@@ -78,7 +87,7 @@ def write_report(
 
 def _time_table(metrics: list[Record]) -> list[list[str]]:
     """A header, then each stage's time in each phase, with totals in both directions."""
-    closing = [row for row in metrics if "step" not in row]
+    closing = [row for row in metrics if "seconds" in row]
     phases = list(grouped(closing, "phase"))
     table = [["Stage", *phases, "Total"]]
     for stage, rows in [*grouped(closing, "stage").items(), ("Total", closing)]:

@@ -28,7 +28,7 @@ def prefill(
     """Writes chunks of prompts into their slots. Negative tokens are padding."""
     positions = starts[:, None] + jnp.arange(tokens.shape[1])
     attend = over_slots(slots, positions, tokens >= 0)
-    return model.apply(variables, tokens, positions, attend, cache)[1]  # type: ignore[return-value]
+    return model.run(variables, tokens, positions, attend, cache)[1]
 
 
 class Cursors(NamedTuple):
@@ -50,7 +50,7 @@ class Cursors(NamedTuple):
 class Burst(NamedTuple):
     tokens: Int[Array, "rows BURST"]
     log_probs: Float[Array, "rows BURST"]
-    count: Int[Array, " rows"]
+    length: Int[Array, " rows"]
     running: Bool[Array, " rows"]
     head: Float[Array, " rows"]
     """At the token that the row started from."""
@@ -79,7 +79,7 @@ def decode(
         i, token, cache, out = state
         positions = (c.position + i)[:, None]
         attend = over_slots(c.slot, positions, out.running[:, None])
-        hidden, cache = model.apply(variables, token[:, None], positions, attend, cache)
+        hidden, cache = model.run(variables, token[:, None], positions, attend, cache)
         head = out.head
         if "head" in variables:
             head = jnp.where(i == 0, jax.nn.sigmoid(head_logit(variables, hidden[:, 0])), head)
@@ -94,7 +94,7 @@ def decode(
         out = Burst(
             tokens=out.tokens.at[:, i].set(token),
             log_probs=out.log_probs.at[:, i].set(log_prob),
-            count=out.count + running,
+            length=out.length + running,
             running=running & (i + 1 < c.budget) & ~(token[:, None] == stop_ids).any(-1),
             head=head,
         )

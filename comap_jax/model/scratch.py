@@ -3,6 +3,7 @@
 import collections
 import re
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 from comap_jax.model.architecture import Architecture
 from comap_jax.model.transformer import Transformer, Variables
 
-Tokenizer = transformers.PreTrainedTokenizerBase
+Tokenizer: TypeAlias = transformers.PreTrainedTokenizerBase
 
 PRESETS = {
     "scratch-micro": dict(width=32, mlp_width=64, layers=2, heads=2, kv_heads=1, head_width=16),
@@ -71,7 +72,7 @@ def initial_params(arch: Architecture, tokenizer: Tokenizer, seed: int) -> Varia
     token = jnp.zeros((1, 1), jnp.int32)
 
     def init(key: jax.Array) -> Variables:
-        return Transformer(arch).init(key, token, token, lambda q, k, v, cache: (q, cache))
+        return dict(Transformer(arch).init(key, token, token, lambda q, k, v, cache: (q, cache)))
 
     params = jax.jit(init)(jax.random.key(seed, impl="rbg"))["params"]
     return {**params, "embedding": jnp.asarray(_word_embedding(arch, tokenizer, seed))}

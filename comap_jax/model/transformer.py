@@ -7,7 +7,7 @@ trees and cached decoding.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
@@ -69,7 +69,7 @@ class Projection(nn.Module):
         init = nn.initializers.variance_scaling(1 / 3, "fan_in", "normal")
         y = x @ self.param("kernel", init, (x.shape[-1], self.features)).astype(x.dtype)
         if self.has_variable("lora", "a"):
-            a, b = (self.get_variable("lora", name).astype(x.dtype) for name in "ab")
+            a, b = (jnp.asarray(self.get_variable("lora", name), x.dtype) for name in "ab")
             x = nn.Dropout(self.lora_dropout, deterministic=not self.has_rng("dropout"))(x)
             y += (x @ a * self.lora_scale) @ b
         return y
@@ -140,6 +140,11 @@ class Transformer(nn.Module):
             layer = block(arch, attend, self.lora_scale, self.lora_dropout, name=f"layer_{i}")
             x, cache[i] = layer(x, angles, cache[i])
         return RMSNorm(arch.norm_epsilon, name="final_norm")(x), cache
+
+    @nn.nowrap
+    def run(self, variables: Variables, *args: Any, **options: Any) -> tuple[Hidden, list[Any]]:
+        """`apply`, with the type that it has here."""
+        return cast(tuple[Hidden, list[Any]], self.apply(variables, *args, **options))
 
 
 def logits(variables: Variables, hidden: Float[Array, "*n width"]) -> Float[Array, "*n vocab"]:

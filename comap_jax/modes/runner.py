@@ -12,6 +12,7 @@ import jax
 import tensorboardX
 from ml_collections import ConfigDict
 
+from comap_jax.config import resolve
 from comap_jax.data.demonstrations import demonstrate
 from comap_jax.data.episodes import Episode
 from comap_jax.data.tasks import fixed_subset
@@ -76,9 +77,13 @@ def evaluate(config: ConfigDict, env: Environment, workdir: Workdir) -> None:
         run.write_results()
 
 
-def load_agent(path: str | os.PathLike[str], stage: str | None) -> TrainedAgent:
+def load_agent(
+    path: str | os.PathLike[str], stage: str | None, temperature: float | None
+) -> TrainedAgent:
     workdir = Workdir(os.fspath(path))
     config = workdir.read_config()
+    if temperature is not None:
+        config = resolve(config, {"eval.temperature": temperature})
     stage = inputs.finished_stage(workdir, stage)
     method, state = _restore(config, inputs.open_env(config, splits=()), workdir, stage)
     return TrainedAgent(evaluation.evaluation_agent(method), method.harness.engine(state, slots=1))

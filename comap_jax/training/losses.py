@@ -6,6 +6,7 @@ from typing import Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
@@ -80,7 +81,7 @@ class Reading:
         return jnp.sum(each * self.batch.weights[term])
 
     def _means(
-        self, terms: tuple[str, ...], each: Callable[..., PerTarget], *arrays: Array
+        self, terms: tuple[str, ...], each: Callable[..., PerTarget], *arrays: Array | np.ndarray
     ) -> dict[str, Scalar]:
         def in_chunks(x: Array) -> Array:
             return x.reshape(len(x), -1, self.chunk, *x.shape[2:]).swapaxes(0, 1)

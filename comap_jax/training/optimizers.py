@@ -23,10 +23,13 @@ def make_optimizer(settings: ConfigDict) -> optax.GradientTransformation:
 
         return jax.tree.map_with_path(label, weights)
 
+    def axes(weights: Variables) -> Variables:
+        return jax.tree.map(lambda _: optax.contrib.MuonDimensionNumbers(), weights)
+
     direction = optax.scale_by_adam()
     if settings.name == "muon":
         adam = optax.chain(direction, optax.scale(settings.adam_ratio))
-        muon = optax.contrib.scale_by_muon()
+        muon = optax.contrib.scale_by_muon(weight_dimension_numbers=axes)
         direction = optax.partition({"muon": muon, "adam": adam}, projections)
     return optax.chain(
         optax.clip_by_global_norm(settings.clip_norm),

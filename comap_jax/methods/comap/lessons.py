@@ -50,7 +50,7 @@ class LessonWriter:
         ]
 
     def for_world_model(self, step: Experience) -> Lesson:
-        """The executed transition, the draft's if it was another, and distillation on the draft's."""
+        """The executed transition, the draft's if it differs, and distillation on the draft's."""
         chat, draft = self.transcript.chat, step.decision.draft
         lesson = self._transition(step.history, step.executed, step.outcome)
         if draft.action != step.executed.action:

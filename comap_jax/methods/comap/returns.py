@@ -6,7 +6,7 @@ from comap_jax.methods.comap.agent import Agent
 
 
 def value(agent: Agent, history: History, first: Utterance, steps_left: int) -> Program[float]:
-    """J(first): one rollout to the step limit, continued by the expert or by the policy's drafts."""
+    """J(first): one rollout to the step limit, continued by the expert or by drafts."""
     settings = agent.config.returns
     game = yield Fork()
     reply, action = first, first.action

@@ -11,7 +11,7 @@ from comap_jax.methods.comap.agent import Agent, Decision, Reflection
 
 
 class TrainedAgent:
-    """Plays one episode at a time. It samples as the run's evaluation does.
+    """Plays one episode at a time.
 
     agent.reset(game.observation)
     while not (outcome := game.step(agent.act())).done:

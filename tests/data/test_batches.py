@@ -1,0 +1,48 @@
+import collections
+import random
+
+import numpy as np
+import pytest
+
+from comap_jax.data.batches import Packer
+from comap_jax.data.trees import Example
+
+
+def numbered_episodes(seed):
+    """Each decision step has its own target token."""
+    rng, episodes, count = random.Random(seed), [], 0
+    for _ in range(30):
+        history, lessons = (1,), []
+        for _ in range(rng.randint(0, 9)):
+            count += 1
+            lessons.append([Example("a", history, (2,) * rng.randint(0, 9), (100 + count,))])
+            history += (3,) * rng.randint(1, 4)
+        episodes.append(lessons)
+    return episodes, count
+
+
+@pytest.mark.parametrize("mode", ["exact", "filled"])
+@pytest.mark.parametrize("seed", range(5))
+def test_every_step_is_learned_once(mode, seed):
+    episodes, count = numbered_episodes(seed)
+    updates = list(getattr(Packer(2, 64, ("a", "unused")), mode)(episodes, 16))
+    batches = [batch for update in updates for batch in update.batches]
+    targets = collections.Counter(int(t) for b in batches for t in b.targets[b.weights["a"] > 0])
+    assert targets == dict.fromkeys(range(101, 101 + count), 1)
+    assert sum(update.steps for update in updates) == pytest.approx(count)
+    for update in updates:
+        assert sum(b.weights["a"].sum() for b in update.batches) == pytest.approx(1)
+    assert {batch.student.tokens.shape for batch in batches} == {(2, 64)}
+    assert not any(batch.weights["unused"].any() for batch in batches)
+
+
+def test_a_batch_counts_decision_steps():
+    episodes, count = numbered_episodes(0)
+    updates = Packer(2, 64, ("a",)).exact(episodes, 16)
+    sizes = [sum(np.count_nonzero(b.weights["a"]) for b in u.batches) for u in updates]
+    assert sizes == [min(16, count - done) for done in range(0, count, 16)]
+
+
+def test_a_stop_token_is_learned_even_if_it_is_the_padding_id():
+    (update,) = Packer(1, 8, ("a",)).exact([[[Example("a", (5,), (), (6, 0))]]], 1)
+    assert update.batches[0].weights["a"].tolist() == [[0.5, 0.5, 0, 0, 0, 0, 0, 0]]

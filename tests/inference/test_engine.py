@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+import scipy.special
+
+from comap_jax.inference import decoding, scheduler
+from comap_jax.inference.engine import Capacity, Engine
+from comap_jax.inference.requests import Generate
+from tests import tiny
+
+CAPACITY = Capacity(slots=6, length=tiny.PLAIN_LENGTH, rows=4, chunk=8)
+ROLES = {"a": tiny.variables(1), "b": tiny.variables(2)}
+
+
+def ask(*requests):
+    replies = []
+    for request in requests:
+        replies.append((yield request))
+    return replies
+
+
+def serve(scripts, seeds=None, stop_ids=(-1,), capacity=CAPACITY, roles=ROLES):
+    """Runs lists of requests side by side. Returns their replies, and the engine."""
+    engine = Engine(tiny.MODEL, roles, capacity, stop_ids)
+    seeds = seeds or [0] * len(scripts)
+    jobs = [scheduler.Job(ask(*script), s) for script, s in zip(scripts, seeds, strict=True)]
+    return [replies for _, replies in sorted(scheduler.run(engine, jobs))], engine
+
+
+def episode(rng):
+    """A growing trunk, with a branch for each of two roles at each step."""
+    trunk, script = tiny.tokens(rng, rng.integers(1, 70)), []
+    for _ in range(3):
+        for role in "aba":
+            branch = tiny.tokens(rng, rng.integers(0, 10))
+            script.append(Generate(role, trunk + branch, int(rng.integers(1, 6))))
+        trunk += tiny.tokens(rng, rng.integers(1, 20))
+    return script
+
+
+def test_cached_acting_equals_reading_everything_again():
+    rng = np.random.default_rng(0)
+    scripts = [episode(rng) for _ in range(9)]
+    for script, replies in zip(scripts, serve(scripts)[0], strict=True):
+        for request, reply in zip(script, replies, strict=True):
+            variables, last = ROLES[request.role], len(request.prompt) - 1
+            assert reply.tokens == tiny.greedy(variables, request.prompt, request.max_tokens)
+            logits, head = tiny.read(variables, request.prompt + reply.tokens)
+            log_probs = scipy.special.log_softmax(logits[last:-1], -1)
+            np.testing.assert_allclose(reply.log_probs, log_probs.max(-1), atol=1e-4)
+            assert reply.head == pytest.approx(scipy.special.expit(head[last]), abs=1e-5)
+
+
+def test_a_step_costs_only_its_new_tokens():
+    trunk = tuple(range(30))
+    script = [Generate("a", trunk + branch, 1) for branch in [(), (1, 2, 3), (4, 5)]]
+    costs = serve([script])[1].costs
+    # The trunk's last token is read again only when a reply starts from it.
+    assert (costs.prompt_tokens, costs.generated_tokens) == (30 + 3 + 2, 3)
+
+
+def test_samples_do_not_depend_on_slot_batch_or_order():
+    rng = np.random.default_rng(1)
+    lengths = 1, 5, 8, 9, 63, 64, 65
+    scripts = [[Generate("a", tiny.tokens(rng, n), 40, 1.0, 0.9)] for n in lengths]
+    seeds = list(range(len(scripts)))
+
+    def tokens(scripts, seeds):
+        return [replies[0].tokens for replies in serve(scripts, seeds)[0]]
+
+    together = tokens(scripts, seeds)
+    assert [len(reply) for reply in together] == [40] * len(scripts)
+    assert tokens(scripts[::-1], seeds[::-1]) == together[::-1]
+    assert [tokens([x], [s])[0] for x, s in zip(scripts, seeds, strict=True)] == together
+    assert tokens(scripts[:1], [99]) != together[:1]
+
+
+def test_a_stop_token_ends_the_reply_and_is_not_part_of_it():
+    request = Generate("a", (1, 2), 8, forced=(5, 6, 7, 8))
+    ((reply,),), _ = serve([[request]], stop_ids=(7,))
+    assert (reply.tokens, reply.stop) == ((5, 6), 7)
+    logits, _ = tiny.read(ROLES["a"], (1, 2, 5))
+    expected = scipy.special.log_softmax(logits, -1)[[1, 2], [5, 6]]
+    np.testing.assert_allclose(reply.log_probs, expected, atol=1e-4)
+
+
+def test_a_low_head_ends_the_reply_before_it_starts():
+    request = Generate("a", (1, 2, 3), 4)
+    ((free,),), _ = serve([[request]])
+    script = [request._replace(min_head=free.head), request._replace(min_head=free.head - 1e-4)]
+    ((stopped, let_through),), _ = serve([script])
+    assert (stopped.tokens, stopped.head) == ((), free.head)
+    assert let_through.tokens == free.tokens
+
+
+def test_new_prompts_and_new_weights_compile_nothing():
+    rng = np.random.default_rng(2)
+    serve([episode(rng) for _ in range(9)])
+    before = decoding.prefill._cache_size(), decoding.decode._cache_size()
+    serve([episode(rng) for _ in range(7)], roles={"a": tiny.variables(3), "b": tiny.variables(4)})
+    assert (decoding.prefill._cache_size(), decoding.decode._cache_size()) == before
+
+
+def test_a_request_past_the_context_is_refused():
+    with pytest.raises(ValueError, match="context of 160"):
+        serve([[Generate("a", (1,) * 158, 3)]])

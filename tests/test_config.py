@@ -1,0 +1,46 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from comap_jax import configs
+from comap_jax.config import KEYS, differences, parse_value, resolve
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "value"),
+    [
+        ("eval.splits", '("valid_unseen",)', ("valid_unseen",)),
+        ("eval.splits", "['tuning', 'valid_seen']", ("tuning", "valid_seen")),
+        ("eval.splits", "tuning,valid_seen", ("tuning", "valid_seen")),
+        ("eval.max_episodes", "None", None),
+        ("prompt.thoughts", "true", True),
+        ("prompt.thoughts", "False", False),
+        ("method.eta", "1", 1.0),
+        ("method.eta", "1e-3", 0.001),
+        ("env.data_dir", "2024", "2024"),
+    ],
+)
+def test_values_as_people_type_them(key, typed, value):
+    assert repr(resolve({key: parse_value(key, typed)})[key]) == repr(value)
+
+
+def test_only_keys_that_define_a_run_make_it_another():
+    runtime = {"rollout.slots": 1, "eval.max_episodes": 1, "env.data_dir": "elsewhere"}
+    assert differences(resolve(), resolve(runtime)) == []
+    assert differences(resolve(), resolve({"method.eta": 0})) == [
+        "method.eta is 0.5 there and 0.0 here"
+    ]
+
+
+@pytest.mark.parametrize("name", configs.shipped())
+def test_shipped_configs_are_valid(name):
+    config = runpy.run_path(str(configs.shipped()[name]))["get_config"]()
+    assert resolve(config).to_dict() == config.to_dict()
+
+
+def test_the_manual_lists_every_key_with_its_default():
+    manual = (Path(__file__).parents[1] / "docs/configuration.md").read_text(encoding="utf-8")
+    listed = dict(re.findall(r"^\| `([\w.]+)`†? \| `(.+?)` \|", manual, re.MULTILINE))
+    assert listed == {name: repr(key.default) for name, key in KEYS.items()}

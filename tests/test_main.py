@@ -1,0 +1,100 @@
+"""A user's mistake ends with status 2 and its cause, before anything is written."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from comap_jax.main import main
+
+
+@pytest.fixture
+def refusal(tmp_path, capsys):
+    def run(*flags):
+        assert main([f"--workdir={tmp_path}/run", *flags]) == 2
+        assert not (tmp_path / "run/config.json").exists()
+        return capsys.readouterr().err.split("error: ")[-1]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--config.sed=1", "Did you mean 'seed'"),
+        ("--config.method.tau_pp=0.5", "Did you mean 'method.tau_p'"),
+        ("--config.method.tau_p=1.5", "method.tau_p must be a number from 0 to 1"),
+        ("--config.rounds.policy.learning_rate=nan", "learning_rate must be"),
+        ("--config.rounds.count=2.5", "rounds.count must be a whole number"),
+        ("--config.rounds.labels=reward", "hindsight or success or expert"),
+        ("--config.train.row_length=256", "at least prompt.context_length"),
+        ("--config.train.block=100", "train.block must divide"),
+        ("--config.prompt.context_length=64", "prompt.context_length is 64"),
+        ("--config.prompt.max_action_tokens=2", "prompt.max_action_tokens is 2"),
+        ("--config.eval.splits=('test',)", "split 'test'"),
+        ("--config.env.name=alfwrld", "Did you mean 'alfworld'"),
+        ("--config.model.name=scratch-huge", "preset 'scratch-huge'"),
+        ("--config.model.name=/no/such/model", "/no/such/model"),
+        ("--config.data.demonstrations=/no/such.jsonl", "/no/such.jsonl"),
+        ("--config.init_from=/no/such/run", "holds no run"),
+        ("--config.seed", "needs a value"),
+        ("--seed=1", "Unknown argument"),
+        ("--config=quikstart", "Did you mean 'quickstart'"),
+        ("--mode=eval", "holds no run"),
+    ],
+)
+def test_a_bad_flag(refusal, flag, cause):
+    assert cause in refusal("--config=smoke", flag)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("config.method.etaa = 1\n    return config", "line 4"),
+        ("config.method.eta = -1\n    return config", "method.eta must be"),
+        ("config.unlock().rounds.cuont = 1\n    return config", "rounds.cuont"),
+        ("pass", "must return the config"),
+        ("return (", "SyntaxError"),
+    ],
+)
+def test_a_bad_config_file(refusal, tmp_path, body, cause):
+    (path := tmp_path / "mine.py").write_text(
+        "from comap_jax.config import default_config\n"
+        f"def get_config():\n    config = default_config()\n    {body}\n"
+    )
+    assert cause in refusal(f"--config={path}")
+
+
+def test_a_missing_data_folder(refusal):
+    assert "/no/games" in refusal("--config=alfworld_cpu", "--config.env.data_dir=/no/games")
+
+
+def test_a_broken_game_file(refusal, alfworld_data, tmp_path):
+    for split in ("train", "valid_seen", "valid_unseen"):
+        for task in sorted((alfworld_data / "json_2.1.1" / split).iterdir())[:60]:
+            shutil.copytree(task, tmp_path / "data/json_2.1.1" / split / task.name)
+    broken = max(tmp_path.glob("data/json_2.1.1/train/*/*/game.tw-pddl"))
+    broken.write_text(broken.read_text()[:5000])
+    assert str(broken) in refusal("--config=alfworld_cpu", f"--config.env.data_dir={tmp_path}/data")
+
+
+def test_a_folder_of_other_files_is_left_alone(refusal, tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/thesis.tex").write_text("mine")
+    assert "not a run" in refusal("--config=smoke")
+    assert [path.name for path in (tmp_path / "run").iterdir()] == ["thesis.tex"]
+
+
+def test_a_workdir_that_is_a_file(refusal, tmp_path):
+    (tmp_path / "run").write_text("mine")
+    assert "Cannot write" in refusal("--config=smoke")
+
+
+def test_a_mistake_is_named_from_any_folder_with_no_traceback_and_no_jax(tmp_path):
+    flags = "--config=smoke", "--workdir=run", "--config.eval.splits=test"
+    command = [sys.executable, "-X", "importtime", "-m", "comap_jax.main", *flags]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "split 'test'" in done.stderr
+    assert "Traceback" not in done.stderr and "jaxlib" not in done.stderr

@@ -1,0 +1,168 @@
+"""Packed trees against one plain row for each example."""
+
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from comap_jax.config import resolve
+from comap_jax.data.batches import Packer
+from comap_jax.data.trees import Example
+from comap_jax.errors import UserError
+from comap_jax.methods.comap.losses import PolicyLoss, WorldModelLoss
+from comap_jax.training import steps
+from comap_jax.training.mesh import make_mesh
+from comap_jax.training.trainer import Trainer
+from tests import tiny
+
+POLICY = PolicyLoss(alpha=0.7, beta=0.3)
+WORLD_MODEL = WorldModelLoss(hint_weight=0.2, eta=0.5, divergence="forward_kl")
+READ = steps.Reader(tiny.MODEL, block=16, loss_chunk=16)
+FROZEN, STUDENT = tiny.weights(1, lora_rank=2)
+_, TEACHER = tiny.weights(2, lora_rank=2)
+CONFIG = resolve(
+    {
+        "prompt.context_length": 64,
+        "train": {"row_length": 64, "block": 16, "loss_chunk": 16},
+        "rounds.policy": {"epochs": 1, "batch_size": 100, "learning_rate": 0.01},
+        "method.mu": 0.9,
+    }
+)
+
+
+def episodes(objective, seed=0):
+    """Three episodes of uneven length, with every term at every step."""
+    rng, result = np.random.default_rng(seed), []
+    for length in (4, 1, 2):
+        history, lessons = tiny.tokens(rng, 6), []
+        for _ in range(length):
+            lesson = []
+            for term in objective.terms:
+                prompt, target = (tiny.tokens(rng, rng.integers(1, 6)) for _ in range(2))
+                target = (int(rng.integers(2)),) if term == "refinement" else target
+                hinted = tiny.tokens(rng, 7) if term == "distillation" else None
+                weights = rng.random(len(target)).tolist()
+                lesson.append(Example(term, history, prompt, target, weights, hinted))
+            lessons.append(lesson)
+            history += lesson[0].prompt + lesson[0].target
+        result.append(lessons)
+    return result
+
+
+def plain_terms(student, examples):
+    """Each term's weighted mean, from one causal row for each example."""
+
+    def read(weights, prompts):
+        texts = [e.history + p + e.target[:-1] for e, p in zip(examples, prompts, strict=True)]
+        rows = np.array([text + (0,) * (64 - len(text)) for text in texts])
+        logits, heads = jax.vmap(tiny.read_padded, (None, 0))(FROZEN | weights, rows)
+        at = [
+            (i, len(texts[i]) - len(e.target) + j)
+            for i, e in enumerate(examples)
+            for j in range(len(e.target))
+        ]
+        return jax.nn.log_softmax(logits[*np.array(at).T]), heads[*np.array(at).T]
+
+    log_s, heads = read(student, [e.prompt for e in examples])
+    log_t, _ = read(TEACHER, [e.teacher_prompt or e.prompt for e in examples])
+    term, target, weight = map(
+        np.array,
+        zip(
+            *[(e.term, *x) for e in examples for x in zip(e.target, e.weights, strict=True)],
+            strict=True,
+        ),
+    )
+    each = {
+        "refinement": jnp.logaddexp(0, jnp.where(target == 1, -heads, heads)),
+        "distillation": (jnp.exp(log_t) * (log_t - log_s)).sum(-1),
+    }
+    nll = -log_s[np.arange(len(target)), target]
+    return {t: jnp.average(each.get(t, nll), weights=weight * (term == t)) for t in set(term)}
+
+
+@pytest.mark.parametrize(
+    ("objective", "coefficients"),
+    [
+        (POLICY, {"imitation": 1, "reflection": 0.7, "refinement": 0.3}),
+        (WORLD_MODEL, {"state": 1, "hint": 0.2, "distillation": 0.5}),
+    ],
+)
+def test_trees_give_the_loss_and_gradient_of_plain_rows(objective, coefficients):
+    lessons = episodes(objective)
+    examples = [e for episode in lessons for lesson in episode for e in lesson]
+
+    def loss(student):
+        return sum(coefficients[t] * x for t, x in plain_terms(student, examples).items())
+
+    expected_loss, expected = jax.jit(jax.value_and_grad(loss))(STUDENT)
+    remat = dataclasses.replace(READ, model=tiny.MODEL.clone(remat=True))
+    # Short rows split trees over several uneven microbatches; long ones hold all, and padding.
+    for read, rows, length in [(READ, 1, 64), (remat, 2, 256)]:
+        (update,) = Packer(rows, length, objective.terms).exact(lessons, 100)
+        assert (len(update.batches) > 2) == (length == 64)
+        shares = [
+            steps.gradient(read, objective, FROZEN, STUDENT, TEACHER, batch, np.uint32(0))
+            for batch in update.batches
+        ]
+        gradient, terms = jax.tree.map(lambda *x: sum(x), *shares)
+        assert terms["loss"] == pytest.approx(expected_loss, rel=1e-5)
+        chex.assert_trees_all_close(gradient, expected, atol=2e-5)
+
+
+def test_the_student_sees_neither_the_hint_nor_later_turns():
+    def first_steps_states(real, later):
+        lessons = [
+            [
+                Example("distillation", (1, 2), (3,), (4, 5), teacher_prompt=(3, real)),
+                Example("hint", (1, 2), (3, real), (real, 6)),
+            ],
+            [Example("state", (1, 2, 3, real, later), (7,), (8,))],
+        ]
+        (batch,) = next(Packer(1, 64, WORLD_MODEL.terms).exact([lessons], 2)).batches
+        reading = READ(batch, FROZEN | STUDENT, FROZEN | TEACHER)
+        at = batch.weights["distillation"] > 0
+        return reading.student[1][at], reading.teacher[1][at]
+
+    (student, teacher), (other, other_teacher) = first_steps_states(9, 10), first_steps_states(0, 1)
+    np.testing.assert_allclose(student, other, atol=1e-6)
+    assert np.abs(teacher - other_teacher).max() > 0.01
+
+
+def fit(objective, devices=1, teacher=None, model=tiny.MODEL, student=STUDENT):
+    trainer, rows = Trainer(model, FROZEN, make_mesh(jax.devices()[:devices]), CONFIG), []
+    lessons, settings = episodes(objective), CONFIG.rounds.policy
+    return *trainer.fit(student, lessons, objective, settings, 0, rows.append, teacher), rows
+
+
+def test_a_mesh_of_two_gives_the_update_of_one():
+    assert jax.device_count() >= 2
+    (one, _, (row,)), (two, _, (other,)) = fit(POLICY, devices=1), fit(POLICY, devices=2)
+    assert other == pytest.approx(row, rel=1e-4)
+    chex.assert_trees_all_close(jax.device_get(one), jax.device_get(two), atol=1e-4)
+
+
+def test_the_teacher_follows_each_update():
+    student, teacher, _ = fit(WORLD_MODEL, teacher=TEACHER)
+    expected = jax.tree.map(
+        lambda t, s: 0.9 * np.asarray(t) + 0.1 * np.asarray(s), TEACHER, student
+    )
+    chex.assert_trees_all_close(teacher, expected, atol=1e-6)
+
+
+def test_dropout_acts_in_training_and_not_in_measuring():
+    noisy = tiny.MODEL.clone(lora_dropout=0.5)
+    assert fit(POLICY, model=noisy)[2][0]["loss"] != pytest.approx(fit(POLICY)[2][0]["loss"])
+    examples = [[lesson[0] for lesson in episode] for episode in episodes(POLICY)]
+    expected = jax.jit(lambda s: plain_terms(s, [e for episode in examples for e in episode]))(
+        STUDENT
+    )["imitation"]
+    measured = Trainer(noisy, FROZEN, make_mesh(), CONFIG).nll(STUDENT, examples)
+    assert measured == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_loss_that_is_not_finite_stops_training():
+    with pytest.raises(UserError, match="diverged"):
+        fit(POLICY, student=jax.tree.map(lambda x: x * jnp.nan, STUDENT))
