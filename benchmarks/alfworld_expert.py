@@ -11,6 +11,7 @@ from comap_jax.envs import ENVIRONMENTS, Environment, Game, make_env
 from comap_jax.errors import UserError
 
 RANDOM_STEPS = 10
+MOST_GAMES = 4000  # Per split. Only household's train split has more.
 
 
 def steps_to_win(game: Game, limit: int) -> int | None:
@@ -31,7 +32,7 @@ def measure(env: Environment, split: str) -> str:
     began = time.process_time()
     env.check(split)
     loading = time.process_time() - began
-    tasks = env.tasks(split)
+    tasks = env.tasks(split)[:MOST_GAMES]
     env.start(tasks[0]).expert_action()  # The first query counts the priors.
 
     began = time.process_time()
