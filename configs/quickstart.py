@@ -17,9 +17,9 @@ def get_config() -> ConfigDict:
         max_observation_tokens=16,
         max_reflection_tokens=8,
     )
-    config.method.update(beta=0.3, distill_share=0.25, state_tail_weight=0.3)
+    config.method.update(tau_p=0.7, beta=0.3, distill_share=0.25, state_tail_weight=0.3)
 
-    config.warm_start.update(joint=True, rollouts=500)
+    config.warm_start.update(joint=True, state_weight=0.1, rollouts=500)
     config.warm_start.policy.update(epochs=1, batch_size=48, learning_rate=0.01)
     config.reflection_init.episodes = 1000
     config.rounds.update(episodes=800, demonstrations=800, labels="expert")
@@ -30,6 +30,7 @@ def get_config() -> ConfigDict:
         config.rounds.world_model,
     ):
         phase.update(epochs=1, batch_size=48, learning_rate=0.003)
+    config.reflection_init.policy.learning_rate = 0.001
 
     config.optimizer.update(name="muon", schedule="trapezoid")
     config.train.update(row_length=512, fill_rows=True, block=64, loss_chunk=128, remat=False)

@@ -102,13 +102,13 @@ def test_trees_give_the_loss_and_gradient_of_plain_rows(objective, coefficients)
     # Short rows split trees over several uneven microbatches; long ones hold all, and padding.
     for read, rows, length in [(READ, 1, 64), (remat, 2, 256)]:
         (update,) = Packer(rows, length, objective.terms).exact(lessons, 100)
-        assert (len(update.batches) > 2) == (length == 64)
+        assert (len(update.batches) > 1) == (length == 64)
         shares = [
             steps.gradient(read, objective, FROZEN, STUDENT, TEACHER, batch, np.uint32(0))
             for batch in update.batches
         ]
         gradient, terms = jax.tree.map(lambda *x: sum(x), *shares)
-        assert terms["loss"] == pytest.approx(expected_loss, rel=1e-5)
+        assert float(terms["loss"]) == pytest.approx(float(expected_loss), rel=1e-5)
         chex.assert_trees_all_close(gradient, expected, atol=2e-5)
 
 
@@ -160,7 +160,7 @@ def test_dropout_acts_in_training_and_not_in_measuring():
         STUDENT
     )["imitation"]
     measured = Trainer(noisy, FROZEN, make_mesh(), CONFIG).nll(STUDENT, examples)
-    assert measured == pytest.approx(expected, rel=1e-5)
+    assert measured == pytest.approx(float(expected), rel=1e-5)
 
 
 def test_a_loss_that_is_not_finite_stops_training():
