@@ -18,7 +18,6 @@ setup(
     package_dir={"comap_jax": "comap_jax", "comap_jax.configs": "configs"},
     package_data={"comap_jax.evaluation": ["*.jinja"]},
     install_requires=[
-        "absl-py",
         "chex",
         "filelock",
         "flax>=0.12",

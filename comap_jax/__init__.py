@@ -4,7 +4,8 @@ Everything is imported on first use, so that environments and `--help` start wit
 """
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from comap_jax.envs import make_env
 from comap_jax.errors import UserError
@@ -26,12 +27,15 @@ def load_model(
 
 
 def load_agent(
-    workdir: str | os.PathLike[str], stage: str | None = None, temperature: float | None = None
+    workdir: str | os.PathLike[str],
+    stage: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> "TrainedAgent":
     """Loads a run's agent as it was after `stage`, by default the last finished one.
 
-    It samples as the run's evaluation does, unless given another `temperature`.
+    It samples as the run's evaluation does. `overrides` sets runtime keys, such as
+    `{"eval.temperature": 0.0, "env.data_dir": "games"}`.
     """
     from comap_jax.modes.runner import load_agent
 
-    return load_agent(workdir, stage, temperature)
+    return load_agent(workdir, stage, overrides or {})

@@ -5,6 +5,7 @@ The defaults are the paper's, where the paper has one.
 
 import ast
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,11 @@ from ml_collections import ConfigDict, config_dict
 from comap_jax.errors import UserError, unknown
 
 DTYPES = ("float32", "bfloat16")
+PRESETS = {
+    "scratch-micro": dict(width=32, mlp_width=64, layers=2, heads=2, kv_heads=1, head_width=16),
+    "scratch-tiny": dict(width=64, mlp_width=128, layers=4, heads=4, kv_heads=4, head_width=16),
+    "scratch-small": dict(width=96, mlp_width=192, layers=4, heads=3, kv_heads=3, head_width=32),
+}
 
 
 class Kind(NamedTuple):
@@ -115,6 +121,7 @@ KEYS = {
     **_fit("warm_start.world_model"),
 
     "reflection_init.episodes": Key(1000, SIZE, "Expert episodes in which drafts are labelled"),
+    "reflection_init.demonstrations": Key(0, COUNT, "Demonstrations imitated beside them"),
     **_fit("reflection_init.policy"),
 
     "rounds.count": Key(3, COUNT, "Rounds of co-evolution"),
@@ -133,9 +140,9 @@ KEYS = {
     "optimizer.weight_decay": Key(0.0, WEIGHT, "Decoupled, on matrices"),
     "optimizer.clip_norm": Key(1.0, RATE, "Largest global gradient norm"),
 
-    "train.row_length": Key(4096, SIZE, "Tokens in a row of trees; at least the context length"),
-    "train.rows": Key(1, SIZE, "Rows per device in a microbatch"),
-    "train.fill_rows": Key(False, FLAG, "Round each batch up to full microbatches"),
+    "train.row_length": Key(4096, SIZE, "Tokens in a row of trees; at least the context length", True),
+    "train.rows": Key(1, SIZE, "Rows in a microbatch, rounded up to a multiple of the devices", True),
+    "train.fill_rows": Key(False, FLAG, "Round each batch up to full microbatches; the two keys above then define the run"),
     "train.block": Key(256, SIZE, "Tokens in a block of attention; divides the row length", True),
     "train.loss_chunk": Key(128, SIZE, "Targets per row whose logits are held at once; divides it too", True),
     "train.remat": Key(True, FLAG, "Recompute each layer for its gradient, to save memory", True),
@@ -208,17 +215,26 @@ def resolve(*layers: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     for name in ("block", "loss_chunk"):
         if train.row_length % train[name]:
             raise UserError(f"train.{name} must divide train.row_length ({train.row_length}).")
-    if config.model.name.startswith("scratch-") and config.model.lora_rank:
-        raise UserError("A model from scratch trains every weight: set model.lora_rank to 0.")
+    if config.model.name.startswith("scratch-"):
+        if config.model.name not in PRESETS:
+            raise unknown("preset", config.model.name, PRESETS)
+        if config.model.lora_rank:
+            raise UserError("A model from scratch trains every weight: set model.lora_rank to 0.")
     return config
 
 
 def differences(stored: ConfigDict, new: ConfigDict) -> list[str]:
     """Describes how two configs differ in the keys that define a run."""
+    names = [name for name, key in KEYS.items() if not key.runtime]
+    if stored.train.fill_rows:
+        names += "train.rows", "train.row_length"
+    for name in "model.name", "data.demonstrations":
+        if os.path.isabs(stored[name]) and os.path.isabs(new[name]):
+            names.remove(name)  # Files may move. Their contents are compared when they are opened.
     return [
         f"{name} is {stored[name]!r} there and {new[name]!r} here"
-        for name, key in KEYS.items()
-        if not key.runtime and stored[name] != new[name]
+        for name in names
+        if stored[name] != new[name]
     ]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from comap_jax.config import differences, flatten, parse_value, resolve
+from comap_jax.config import flatten, parse_value, resolve
 from comap_jax.configs import shipped
 from comap_jax.errors import UserError, unknown
 from comap_jax.modes.inputs import with_absolute_paths
@@ -70,18 +70,13 @@ def _config(
     mode: str, source: str | None, overrides: dict[str, Any], workdir: Workdir
 ) -> ConfigDict:
     """A config file, or else the workdir's config, with the overrides on top."""
-    if source is None and mode == "train" and not workdir.holds_run:
+    if not source and mode == "train" and not workdir.holds_run:
         raise UserError(f"Give --config: a Python file, or one of {', '.join(shipped())}.")
-    if source is None:
-        config = resolve(workdir.read_config(), with_absolute_paths(overrides))
-    else:
-        config = resolve(with_absolute_paths(dict(flatten(_read(source))) | overrides))
-    if mode != "train" and (changes := differences(workdir.read_config(), config)):
-        raise UserError(f"--mode={mode} cannot change the run in {workdir.path}: {changes[0]}.")
-    return config
+    values = with_absolute_paths((dict(flatten(_read(source))) if source else {}) | overrides)
+    return resolve(values) if source and mode == "train" else workdir.config_with(values)
 
 
-def _read(source: str) -> ConfigDict:
+def _read(source: str) -> ConfigDict | dict[str, Any]:
     """Runs a config file's `get_config()`."""
     path = Path(source).expanduser()
     if not path.is_file():
@@ -98,7 +93,7 @@ def _read(source: str) -> ConfigDict:
         raise UserError(f"Cannot run get_config() of {where}: {error!r}") from error
     if not isinstance(config, ConfigDict | dict):
         raise UserError(f"get_config() of {path} must return the config, not {config!r}.")
-    return ConfigDict(config)
+    return config
 
 
 if __name__ == "__main__":

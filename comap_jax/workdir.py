@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +31,9 @@ class Workdir:
     def checkpoint(self, stage: str) -> Path:
         return self.path / "checkpoints" / stage
 
-    def episodes(self, stage: str, split: str) -> Path:
-        return self.path / "episodes" / stage / f"{split}.jsonl"
+    def episodes(self, stage: str, split: str, repeat: int = 0) -> Path:
+        name = f"{split}.{repeat}" if repeat else split
+        return self.path / "episodes" / stage / f"{name}.jsonl"
 
     def events(self, stage: str) -> Path:
         return self.path / "tensorboard" / stage
@@ -74,16 +75,23 @@ class Workdir:
         """Returns all of `config.json`: the config, and what the run stands on."""
         if not self.holds_run:
             raise UserError(f"{self.path} holds no run: it has no config.json.")
-        return _read(self._config)
+        return _parse(self._config.read_bytes(), self._config)
 
     def read_config(self) -> ConfigDict:
         return resolve(self.read_manifest()["config"])
+
+    def config_with(self, changes: ConfigDict | Mapping[str, Any]) -> ConfigDict:
+        """Returns the run's config with other values for some runtime keys."""
+        stored = self.read_config()
+        if refused := differences(stored, config := resolve(stored, changes)):
+            raise UserError(f"The run in {self.path} cannot be changed: {refused[0]}.")
+        return config
 
     def write_manifest(self, manifest: Record) -> None:
         self._write(self._config, manifest)
 
     def read_results(self) -> Record | None:
-        return _read(self._results) if self._results.exists() else None
+        return _parse(self._results.read_bytes(), self._results) if self._results.exists() else None
 
     def write_results(self, results: Record) -> None:
         self._write(self._results, results)
@@ -92,9 +100,9 @@ class Workdir:
         return (self.read_results() or {}).get("stages", [])
 
     def read_metrics(self) -> list[Record]:
-        text = self._metrics.read_text(encoding="utf-8") if self._metrics.exists() else ""
+        lines = self._metrics.read_bytes() if self._metrics.exists() else b""
         # What follows the last newline is nothing, or a row that a kill cut short.
-        return [json.loads(line) for line in text.split("\n")[:-1]]
+        return [_parse(line, self._metrics) for line in lines.split(b"\n")[:-1]]
 
     def log(self, row: Record) -> None:
         with self._metrics.open("a", encoding="utf-8") as file:
@@ -120,11 +128,11 @@ class Workdir:
         partial.replace(path)
 
 
-def _read(path: Path) -> Record:
+def _parse(data: bytes, path: Path) -> Record:
     try:
-        record = json.loads(path.read_text(encoding="utf-8-sig"))
+        record = json.loads(data)
         version = record["format_version"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged, or was not written by comap_jax: {error!r}") from error
     if version != FORMAT_VERSION:
         raise UserError(

@@ -54,6 +54,7 @@ def test_a_bad_flag(refusal, flag, cause):
         ("config.method.etaa = 1\n    return config", "line 4"),
         ("config.method.eta = -1\n    return config", "method.eta must be"),
         ("config.unlock().rounds.cuont = 1\n    return config", "rounds.cuont"),
+        ("return {'env.name': 'kitchen'}", "environment 'kitchen'"),
         ("pass", "must return the config"),
         ("return (", "SyntaxError"),
     ],

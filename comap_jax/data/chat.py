@@ -15,6 +15,9 @@ import transformers
 from comap_jax.data.tokens import Tokens
 from comap_jax.errors import UserError
 
+# Llama 3's templates write today's date unless given one, and a prompt must not change overnight.
+_TEMPLATE_OPTIONS = {"enable_thinking": False, "date_string": "26 Jul 2024"}
+
 
 class Chat:
     """A conversation is `begin + system + after_system + user + to_agent + reply + to_user + ...`.
@@ -53,7 +56,7 @@ def _between_turns(tokenizer: transformers.PreTrainedTokenizerBase) -> list[str]
     messages = [{"role": role, "content": f"@{i}@"} for i, role in enumerate(roles)]
     try:
         text = tokenizer.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
+            messages, tokenize=False, add_generation_prompt=True, **_TEMPLATE_OPTIONS
         )
     except (ValueError, jinja2.TemplateError) as error:
         raise UserError(f"An agent needs a model with a chat template: {error}") from error

@@ -19,7 +19,7 @@ _ACTION_MARK = re.compile(rf"\b{_ACTION}", re.IGNORECASE)
 
 def system_prompt(env: Environment, thoughts: bool) -> str:
     if thoughts:
-        form = f'a short line starting with "{_THOUGHT}", then "{_ACTION}" and one command'
+        form = f'"{_ACTION}" and one command. A short line starting "{_THOUGHT}" may come first'
     else:
         form = "one command and nothing else"
     return f"{env.instruction}\nReply with {form}."

@@ -22,6 +22,10 @@ class Example(NamedTuple):
     teacher_prompt: Tokens | None = None
     """What a teacher reads in place of `prompt`, on its way to the same target."""
 
+    @property
+    def token_weights(self) -> Sequence[float]:
+        return self.weights or (1.0,) * len(self.target)
+
 
 Lesson = Sequence[Example]
 """All that one decision step teaches."""

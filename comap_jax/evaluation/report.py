@@ -113,7 +113,7 @@ def _cost_table(results: Record) -> list[list[str]]:
 
 
 def _charts(results: Record, metrics: list[Record]) -> Iterator[Chart]:
-    evaluations = results["evaluations"]
+    evaluations = [record for record in results["evaluations"] if not record.get("repeat")]
     for split, records in grouped(evaluations, "split").items():
         yield _chart(f"Success on {split}", _success(records))
     if _has(evaluations, "delta_f1"):

@@ -106,8 +106,12 @@ def tables(results: Record) -> Iterator[Table]:
     for split, records in grouped(results["evaluations"], "split").items():
         for group, columns in COLUMNS.items():
             if filled := [c for c in columns if any(is_present(r.get(c.key)) for r in records)]:
-                rows = [[r["stage"], *(c.cell(r) for c in filled)] for r in records]
+                rows = [[_stage(r), *(c.cell(r) for c in filled)] for r in records]
                 yield Table(split, group, filled, rows)
+
+
+def _stage(record: Record) -> str:
+    return record["stage"] + (f" ({record['repeat']})" if record.get("repeat") else "")
 
 
 def label_source(results: Record) -> str:

@@ -95,5 +95,5 @@ def _logits(
     model: Transformer, variables: Variables, tokens: Int[Array, " tokens"]
 ) -> Float[Array, "tokens vocab"]:
     attend = attention.over_trees(jnp.full((1, len(tokens)), len(tokens)), _BLOCK)
-    hidden, _ = model.apply(variables, tokens[None], jnp.arange(len(tokens))[None], attend)
+    hidden, _ = model.run(variables, tokens[None], jnp.arange(len(tokens))[None], attend)
     return logits(variables, hidden[0])

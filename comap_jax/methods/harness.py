@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from comap_jax.data.chat import Chat
 from comap_jax.data.episodes import Episode
+from comap_jax.data.packing import Lessons
 from comap_jax.data.tasks import draw_tasks, seed_of
 from comap_jax.envs.base import Environment
 from comap_jax.inference import scheduler
@@ -19,7 +20,7 @@ from comap_jax.model.transformer import Transformer, Variables
 from comap_jax.training.checkpoints import State
 from comap_jax.training.losses import Objective
 from comap_jax.training.mesh import on_first_device
-from comap_jax.training.trainer import Lessons, Trainer
+from comap_jax.training.trainer import Trainer
 from comap_jax.workdir import Record
 
 
@@ -87,6 +88,7 @@ class Harness:
         objective: Objective,
         settings: ConfigDict,
         teacher: Variables | None = None,
+        decay: float = 1.0,
     ) -> tuple[Variables, Variables | None]:
         """See `Trainer.fit`."""
         before = self.costs.trained_tokens
@@ -99,7 +101,9 @@ class Harness:
                 bar.update(row["decision_steps"] - bar.n)
 
             seed = self.seed(phase)
-            return self.trainer.fit(weights, lessons, objective, settings, seed, report, teacher)
+            return self.trainer.fit(
+                weights, lessons, objective, settings, seed, report, teacher, decay
+            )
 
     @contextlib.contextmanager
     def _phase(self, phase: str, total: int, unit: str) -> Iterator[tqdm.tqdm]:

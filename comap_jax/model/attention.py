@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from comap_jax.model.transformer import Attend, Keys, Queries
+from comap_jax.model.transformer import Attend, Keys, Queries, dot
 
 Ends = Int[Array, "rows tokens"]
 Grouped = Float[Array, "rows kv_heads queries head_width"]
@@ -39,7 +39,7 @@ def ungroup(out: Grouped, like: Queries) -> Queries:
 
 
 def _dot(subscripts: str, a: Array, b: Array) -> Array:
-    return jnp.einsum(subscripts, a.astype(b.dtype), b, preferred_element_type=jnp.float32)
+    return dot(subscripts, a.astype(b.dtype), b, out=jnp.float32)
 
 
 def _scores(q: Grouped, k: KeyBlock, visible: Visible) -> Float[Array, "rows kv_heads q keys"]:

@@ -13,16 +13,12 @@ import transformers
 from jaxtyping import Float
 from tokenizers.pre_tokenizers import ByteLevel
 
+from comap_jax.config import PRESETS
 from comap_jax.model.architecture import Architecture
 from comap_jax.model.transformer import Transformer, Variables
 
 Tokenizer: TypeAlias = transformers.PreTrainedTokenizerBase
 
-PRESETS = {
-    "scratch-micro": dict(width=32, mlp_width=64, layers=2, heads=2, kv_heads=1, head_width=16),
-    "scratch-tiny": dict(width=64, mlp_width=128, layers=4, heads=4, kv_heads=4, head_width=16),
-    "scratch-small": dict(width=96, mlp_width=192, layers=4, heads=3, kv_heads=3, head_width=32),
-}
 MAX_PIECES = 4096
 
 # Each turn ends with the token that hands over to the other side.

@@ -13,7 +13,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, DTypeLike, Float, Int
 
 from comap_jax.model.architecture import Architecture
 
@@ -24,6 +24,12 @@ Hidden = Float[Array, "rows tokens width"]
 Rotation = Float[Array, "2 rows tokens 1 half_head_width"]
 Attend = Callable[[Queries, Keys, Keys, Any], tuple[Queries, Any]]
 """Maps queries, keys, values and one layer's cache to the attention output and the new cache."""
+
+
+def dot(subscripts: str, a: Array, b: Array, out: DTypeLike | None = None) -> Array:
+    """An einsum in which float32 means float32: GPUs and TPUs round their inputs by default."""
+    precision = "highest" if a.dtype == jnp.float32 else None
+    return jnp.einsum(subscripts, a, b, precision=precision, preferred_element_type=out)
 
 
 def rotation(arch: Architecture, positions: Int[Array, "rows tokens"]) -> Rotation:
@@ -67,11 +73,12 @@ class Projection(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch features"]:
         init = nn.initializers.variance_scaling(1 / 3, "fan_in", "normal")
-        y = x @ self.param("kernel", init, (x.shape[-1], self.features)).astype(x.dtype)
+        kernel = self.param("kernel", init, (x.shape[-1], self.features))
+        y = dot("...i,io->...o", x, kernel.astype(x.dtype))
         if self.has_variable("lora", "a"):
             a, b = (jnp.asarray(self.get_variable("lora", name), x.dtype) for name in "ab")
             x = nn.Dropout(self.lora_dropout, deterministic=not self.has_rng("dropout"))(x)
-            y += (x @ a * self.lora_scale) @ b
+            y += dot("...r,ro->...o", dot("...i,ir->...r", x, a) * self.lora_scale, b)
         return y
 
 
@@ -151,10 +158,10 @@ def logits(variables: Variables, hidden: Float[Array, "*n width"]) -> Float[Arra
     """The action head: next-token logits, in float32."""
     params = variables["params"]
     table = params.get("unembedding", params["embedding"]).astype(hidden.dtype)
-    return jnp.einsum("...d,vd->...v", hidden, table, preferred_element_type=jnp.float32)
+    return dot("...d,vd->...v", hidden, table, out=jnp.float32)
 
 
 def head_logit(variables: Variables, hidden: Float[Array, "*n width"]) -> Float[Array, "*n"]:
     """The scalar head: a linear function of the hidden state, in float32."""
     head = variables["head"]
-    return hidden.astype(jnp.float32) @ head["weight"] + head["bias"]
+    return dot("...d,d->...", hidden.astype(jnp.float32), head["weight"]) + head["bias"]

@@ -10,20 +10,23 @@ from ml_collections import ConfigDict
 
 from comap_jax.data.chat import Chat
 from comap_jax.data.demonstrations import demonstrate
-from comap_jax.data.episodes import Episode, read_episodes
+from comap_jax.data.episodes import Episode
 from comap_jax.data.tasks import draw_tasks, seed_of
 from comap_jax.data.transcript import stock_phrases
 from comap_jax.envs import Environment
-from comap_jax.errors import UserError, unknown
+from comap_jax.errors import UserError
 from comap_jax.methods.comap import prompts
 from comap_jax.methods.comap.stages import ROLES, Comap
 from comap_jax.methods.harness import Harness
 from comap_jax.model import huggingface, roles, scratch
 from comap_jax.model.transformer import Transformer
+from comap_jax.modes import inputs
 from comap_jax.training.checkpoints import State
 from comap_jax.training.mesh import make_mesh
 from comap_jax.training.trainer import Trainer
 from comap_jax.workdir import Workdir
+
+_CHECKED_TASKS = 4096  # Of each split. It covers all of ALFWorld.
 
 
 class Assembly(NamedTuple):
@@ -31,16 +34,13 @@ class Assembly(NamedTuple):
     state: State
     """Every role, untrained."""
     tokenizer: scratch.Tokenizer
-    revision: str | None
 
 
 def load_demonstrations(config: ConfigDict, env: Environment) -> list[Episode]:
     """Reads the user's file, or has the expert play. The same config gives the same episodes."""
+    if episodes := inputs.read_demonstrations(config):
+        return episodes
     data = config.data
-    if data.demonstrations != "expert":
-        if episodes := [e for e in read_episodes(Path(data.demonstrations)) if e.steps]:
-            return episodes
-        raise UserError(f"{data.demonstrations} holds no episode with a step.")
     tasks = draw_tasks(env.tasks("train"), data.episodes, seed_of(config.seed, "demonstrations"))
     max_steps = config.env.max_steps or env.max_steps
     return [
@@ -53,8 +53,6 @@ def locate_model(config: ConfigDict, earlier: Workdir | None) -> huggingface.Che
     """Returns the pretrained checkpoint, at the revision that `earlier` used; None for a preset."""
     name = config.model.name
     if name.startswith("scratch-"):
-        if name not in scratch.PRESETS:
-            raise unknown("preset", name, scratch.PRESETS)
         return None
     revision = earlier.read_manifest()["model_revision"] if earlier else config.model.revision
     checkpoint = huggingface.locate(name, revision)
@@ -92,8 +90,20 @@ def assemble(
 
     trainer = Trainer(model, frozen, make_mesh(), config)
     method = Comap(Harness(config, env, chat, model, frozen, trainer, demonstrations))
-    revision = checkpoint.revision if checkpoint else None
-    return Assembly(method, dict.fromkeys(ROLES, weights), tokenizer, revision)
+    return Assembly(method, dict.fromkeys(ROLES, weights), tokenizer)
+
+
+def check_prompts(method: Comap) -> None:
+    """Fails now, before anything is written, if a task or an action is too long to be read."""
+    env, demonstrations = method.harness.env, method.harness.demonstrations
+    splits = dict.fromkeys(["train", "tuning", *method.config.eval.splits])
+    tasks = [task for split in splits for task in env.tasks(split)[:_CHECKED_TASKS]]
+    openings = [env.start(task).observation for task in tasks]
+    openings += [episode.initial_observation for episode in demonstrations]
+    for opening in dict.fromkeys(openings):
+        method.transcript.start(opening)
+    for action in dict.fromkeys(step.action for e in demonstrations for step in e.steps):
+        method.transcript.say(action)
 
 
 def _load_tokenizer(folder: Path) -> scratch.Tokenizer:

@@ -9,6 +9,7 @@ from comap_jax.workdir import Workdir
 def run(config: ConfigDict, workdir: Workdir) -> None:
     inputs.finished_stage(workdir)
     env = inputs.open_env(config, config.eval.splits)
+    inputs.check_unchanged(workdir, inputs.fingerprints(config, env, training=False))
     with workdir.claim():
         process.prepare(config)
         from comap_jax.modes import runner

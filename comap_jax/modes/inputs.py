@@ -1,37 +1,76 @@
 """Opens and checks what a run is given. No JAX is imported, so a mistake is named at once."""
 
-from collections.abc import Iterable
+import hashlib
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from comap_jax.data.episodes import Episode, read_episodes
+from comap_jax.data.tasks import tasks_hash
 from comap_jax.envs import Environment, make_env
 from comap_jax.errors import UserError
 from comap_jax.workdir import Workdir
 
-_PATHS = "env.data_dir", "model.name", "data.demonstrations", "init_from"
-_MODEL_KEYS = "name", "lora_rank", "lora_alpha"
+_INHERITED = (
+    "model.name",
+    "model.revision",
+    "model.lora_rank",
+    "model.lora_alpha",
+    "prompt.thoughts",
+    "prompt.condense",
+)
 
 
-def with_absolute_paths(values: dict[str, object]) -> dict[str, object]:
-    """Makes paths that exist absolute, so that the run can be opened from any folder."""
-    paths = {k: Path(v).expanduser() for k in _PATHS if isinstance(v := values.get(k), str)}
-    if values.get("data.demonstrations") == "expert":
-        del paths["data.demonstrations"]
-    return values | {key: str(path.resolve()) for key, path in paths.items() if path.exists()}
+def with_absolute_paths(values: Mapping[str, object]) -> dict[str, object]:
+    """Makes paths absolute, so that the run can be opened from any folder."""
+    values = dict(values)
+    for key in "env.data_dir", "init_from", "data.demonstrations", "model.name":
+        if (text := values.get(key)) and isinstance(text, str) and text != "expert":
+            path = Path(text).expanduser()
+            if key != "model.name" or path.is_dir():
+                values[key] = str(path.resolve())
+    return values
 
 
 def open_env(config: ConfigDict, splits: Iterable[str]) -> Environment:
     """Returns the environment, once every task of `splits` is known to start."""
     options = {key: config.env[key] for key in ("data_dir", "engine") if config.env[key]}
     env = make_env(config.env.name, **options)
-    splits = list(dict.fromkeys(splits))
-    for split in splits:
+    for split in dict.fromkeys(splits):
         if not env.tasks(split):
             raise UserError(f"The split {split!r} of {env.name} has no tasks.")
-    for split in splits:
         env.check(split)
     return env
+
+
+def read_demonstrations(config: ConfigDict) -> list[Episode] | None:
+    """Returns the user's own demonstrations, or None if the expert is to play them."""
+    if (source := config.data.demonstrations) == "expert":
+        return None
+    episodes = read_episodes(Path(source))
+    if not any(not step.random for episode in episodes for step in episode.steps):
+        raise UserError(f"{source} holds no step to imitate.")
+    return episodes
+
+
+def fingerprints(config: ConfigDict, env: Environment, training: bool) -> dict[str, str]:
+    """Identifies what a run stands on by its contents, since paths may change."""
+    found = {"game rules": _digest([env.instruction.encode()])}
+    if (folder := Path(config.model.name)).is_dir():
+        found["model weights"] = _digest(map(_last_megabyte, sorted(folder.glob("*.safetensors"))))
+    if training:
+        found["training tasks"] = tasks_hash(env.tasks("train"))
+        if episodes := read_demonstrations(config):
+            found["demonstrations"] = _digest(repr(episode).encode() for episode in episodes)
+    return found
+
+
+def check_unchanged(workdir: Workdir, found: Mapping[str, str]) -> None:
+    """Refuses to go on with a run whose games, model or demonstrations are other ones now."""
+    stored = workdir.read_manifest()["fingerprints"] if workdir.holds_run else found
+    if changed := [name for name in found if found[name] != stored.get(name)]:
+        raise UserError(f"The run in {workdir.path} began with other {' and '.join(changed)}.")
 
 
 def finished_stage(workdir: Workdir, stage: str | None = None) -> str:
@@ -46,15 +85,29 @@ def finished_stage(workdir: Workdir, stage: str | None = None) -> str:
 
 
 def origin(config: ConfigDict) -> tuple[Workdir, str]:
-    """Returns the run and the stage that `init_from` names."""
+    """Returns the run and the stage that `init_from` names, if this run can go on from it."""
     path = Path(config.init_from)
     is_stage = path.parent.name == "checkpoints"
     workdir = Workdir(path.parent.parent if is_stage else path)
-    theirs = workdir.read_config().model
-    for key in _MODEL_KEYS:
-        if theirs[key] != config.model[key]:
-            raise UserError(
-                f"init_from was trained with model.{key} = {theirs[key]!r}, "
-                f"not {config.model[key]!r}."
-            )
-    return workdir, finished_stage(workdir, path.name if is_stage else None)
+    theirs = workdir.read_config()
+    stage = finished_stage(workdir, path.name if is_stage else None)
+
+    keys = list(_INHERITED)
+    if config.model.name.startswith("scratch-"):  # Its vocabulary is one environment's.
+        keys.append("env.name")
+    if stage.startswith("round_"):  # Results name one source of labels for all their rounds.
+        keys += "rounds.labels", "rounds.judge"
+    for key in keys:
+        if theirs[key] != config[key]:
+            raise UserError(f"init_from has {key} = {theirs[key]!r}, not {config[key]!r}.")
+    return workdir, stage
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+
+
+def _last_megabyte(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 2**20, 0))
+        return file.read()

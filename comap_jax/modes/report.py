@@ -27,7 +27,7 @@ def _example(workdir: Workdir, results: Record) -> Record | None:
 
     for record in reversed(results["evaluations"]):
         stage, split = record["stage"], record["split"]
-        episodes = read_episodes(workdir.episodes(stage, split))
+        episodes = read_episodes(workdir.episodes(stage, split, record["repeat"]))
         if revised := [e for e in episodes if any(step.revised for step in e.steps)]:
             return {"stage": stage, "split": split, "episode": min(revised, key=rank).to_json()}
     return None

@@ -11,10 +11,12 @@ def run(config: ConfigDict, workdir: Workdir) -> None:
     if config.init_from and not workdir.finished_stages():
         inputs.origin(config)
     env = inputs.open_env(config, [*config.eval.splits, "tuning", "train"])
+    fingerprints = inputs.fingerprints(config, env, training=True)
     with workdir.claim():
         workdir.check_usable(config)  # Again: another run may have come and gone meanwhile.
+        inputs.check_unchanged(workdir, fingerprints)
         process.prepare(config)
         from comap_jax.modes import runner
 
-        runner.train(config, env, workdir)
+        runner.train(config, env, workdir, fingerprints)
         report.run(config, workdir)

@@ -37,7 +37,7 @@ class Reader:
     def _hidden(self, variables: Variables, rows: Rows, dropout: jax.Array | None = None) -> Hidden:
         attend = over_trees(jnp.asarray(rows.ends), self.block)
         rngs = {} if dropout is None else {"dropout": dropout}
-        hidden, _ = self.model.apply(variables, rows.tokens, rows.positions, attend, rngs=rngs)
+        hidden, _ = self.model.run(variables, rows.tokens, rows.positions, attend, rngs=rngs)
         return jax.vmap(lambda row, sources: row[sources])(hidden, rows.sources)
 
 

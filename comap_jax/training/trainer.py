@@ -10,9 +10,9 @@ import numpy as np
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from comap_jax.data.batches import Packer
+from comap_jax.data.packing import Lessons, Packer
 from comap_jax.data.tasks import seed_of
-from comap_jax.data.trees import Example, Lesson
+from comap_jax.data.trees import Example
 from comap_jax.errors import UserError
 from comap_jax.model.transformer import Transformer, Variables
 from comap_jax.training import steps
@@ -21,8 +21,6 @@ from comap_jax.training.losses import Objective
 from comap_jax.training.mesh import by_rows, everywhere
 from comap_jax.training.optimizers import make_optimizer, schedule
 
-Lessons = Sequence[Sequence[Lesson]]
-"""By episode, then by decision step."""
 _REPORTS = 50  # Per phase. Each waits for the device; between them the host packs ahead of it.
 
 
@@ -47,8 +45,9 @@ class Trainer:
         seed: int,
         report: Callable[[dict[str, float]], None],
         teacher: Variables | None = None,
+        decay: float = 1.0,
     ) -> tuple[Variables, Variables | None]:
-        """Returns new weights, and the teacher that has followed them by EMA, if one was given.
+        """Returns new weights, and the teacher that has followed them by an EMA of `decay`.
 
         `settings` holds the phase's `epochs`, `batch_size` and `learning_rate`. The optimiser and
         its schedule start afresh.
@@ -57,10 +56,14 @@ class Trainer:
         state = self._init(weights)
         rng, packer = random.Random(seed), self._packer(objective.terms)
         episodes = [e for _ in range(settings.epochs) for e in rng.sample(lessons, len(lessons))]
-        pack = packer.filled if self._config.train.fill_rows else packer.exact
-        total, done, tokens, recent = sum(map(len, episodes)), 0.0, 0, []
+        if self._config.train.fill_rows:
+            updates = packer.filled(episodes, settings.batch_size, self._config.train.rows)
+        else:
+            updates = packer.exact(episodes, settings.batch_size)
+        total = sum(map(len, episodes))
+        done, due, tokens, recent = 0.0, 0.0, 0, []
 
-        for step, (batches, size, read) in enumerate(pack(episodes, settings.batch_size), start=1):
+        for step, (batches, size, read) in enumerate(updates, start=1):
             sums = None
             for i, batch in enumerate(jax.device_put(batches, by_rows(self._mesh))):
                 dropout = np.uint32(seed_of(seed, step, i))
@@ -70,16 +73,16 @@ class Trainer:
                 sums = share if sums is None else steps.add(sums, share)
             assert sums is not None
             gradients, terms = sums
-            rate = settings.learning_rate * schedule(
-                self._config.optimizer, (done + size / 2) / total
-            )
+            progress = (done + size / 2) / total
+            rate = settings.learning_rate * schedule(self._config.optimizer, progress)
             weights, state, norm = steps.update(self._optimizer, weights, state, gradients, rate)
             if teacher is not None:
-                teacher = ema(teacher, weights, self._config.method.mu)
+                teacher = ema(teacher, weights, decay)
 
             recent.append({**terms, "gradient_norm": norm})
             done, tokens = done + size, tokens + read
-            if round(done) >= total or _REPORTS * done // total > _REPORTS * (done - size) // total:
+            if round(done) >= min(due, total):
+                due = done + total / _REPORTS
                 counts = {"decision_steps": round(done), "tokens": tokens}
                 report({"step": step, **_means(recent), "learning_rate": rate, **counts})
                 recent = []
@@ -98,8 +101,8 @@ class Trainer:
         return float(sum(jax.device_get(shares))) if shares else None
 
     def _packer(self, terms: tuple[str, ...]) -> Packer:
-        train = self._config.train
-        return Packer(train.rows * self._mesh.size, train.row_length, terms)
+        train, devices = self._config.train, self._mesh.size
+        return Packer(math.ceil(train.rows / devices) * devices, train.row_length, terms)
 
 
 @jax.jit
@@ -112,5 +115,7 @@ def _means(updates: list[dict[str, jax.Array]]) -> dict[str, float]:
     values = jax.device_get(updates)
     means = {name: float(np.mean([v[name] for v in values])) for name in values[0]}
     if not all(map(math.isfinite, means.values())):
-        raise UserError(f"Training diverged ({means}). Try a lower learning rate.")
+        raise UserError(
+            f"Training diverged ({means}). Try a lower learning rate, in a new workdir."
+        )
     return means

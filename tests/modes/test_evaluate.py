@@ -13,7 +13,7 @@ def test_eval_adds_records_and_replaces_none(smoke_run, tmp_path):
     assert main(["--mode=eval", f"--workdir={workdir}", splits]) == 0
     *before, again, new = results(workdir)["evaluations"]
     assert before == results(smoke_run)["evaluations"]
-    assert again == before[-1] | {"stage": "round_2.2"}
+    assert again == before[-1] | {"repeat": 1}
     assert (new["stage"], new["split"]) == ("round_2", "valid_unseen")
     assert len(lines(workdir / "episodes/round_2/valid_unseen.jsonl")) == 8
 
@@ -26,8 +26,8 @@ def test_eval_cannot_change_what_defines_the_run(smoke_run, capsys):
 def test_a_loaded_agent_plays_as_the_run_did(smoke_run, tmp_path):
     workdir = shutil.copytree(smoke_run, tmp_path / "greedy")
     assert main(["--mode=eval", f"--workdir={workdir}", "--config.eval.temperature=0"]) == 0
-    episode = lines(workdir / "episodes/round_2.2/tuning.jsonl")[0]
-    agent = comap_jax.load_agent(workdir, temperature=0.0)
+    episode = lines(workdir / "episodes/round_2/tuning.1.jsonl")[0]
+    agent = comap_jax.load_agent(workdir, overrides={"eval.temperature": 0.0})
     with pytest.raises(comap_jax.UserError, match="reset"):
         agent.act()
 
@@ -36,6 +36,7 @@ def test_a_loaded_agent_plays_as_the_run_did(smoke_run, tmp_path):
         assert agent.draft() == step["draft"]
         assert agent.imagine(step["draft"]) == step["imagined"]
         reflection = agent.reflect(step["draft"], step["imagined"])
+        assert reflection.refined == step.get("refined")
         assert reflection.p == pytest.approx(step["p"], abs=1e-4)
         assert agent.act() == step["action"]
         assert agent.observe(step["observation"]).draft == step["draft"]

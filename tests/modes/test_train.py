@@ -91,20 +91,30 @@ def test_init_from_goes_on_from_another_runs_stage(smoke_run, tmp_path):
 
 @pytest.mark.parametrize("labels", ["success", "expert"])
 def test_results_name_their_labels(smoke_run, tmp_path, labels):
-    origin = f"--config.init_from={smoke_run}/checkpoints/round_1"
-    assert main([*SMOKE, f"--workdir={tmp_path}", origin, f"--config.rounds.labels={labels}"]) == 0
+    flags = [*SMOKE, f"--workdir={tmp_path}", f"--config.rounds.labels={labels}"]
+    origin = f"--config.init_from={smoke_run}/checkpoints"
+    assert main([*flags, f"{origin}/round_1"]) == 2  # That round had other labels.
+    assert main([*flags, f"{origin}/reflection_init", "--config.rounds.count=1"]) == 0
     assert results(tmp_path)["labels"] == labels
     (rollouts,) = (row for row in lines(tmp_path / "metrics.jsonl") if row["phase"] == "rollouts")
     assert (rollouts["expert_queries"] > 0) == (labels == "expert")
 
 
-def test_demonstrations_can_come_from_a_file(smoke_run, tmp_path):
+def test_demonstrations_can_come_from_a_file_that_may_move_but_not_change(
+    smoke_run, tmp_path, capsys
+):
     env, path = make_env("household"), tmp_path / "mine.jsonl"
     episodes = [demonstrate(env, task, 8).to_json() for task in env.tasks("train")[:5]]
     path.write_text("\n".join(map(json.dumps, episodes)))
     flags = [f"--config.init_from={smoke_run}/checkpoints/round_1", f"--workdir={tmp_path}/run"]
     assert main([*SMOKE, *flags, f"--config.data.demonstrations={path}"]) == 0
     assert results(tmp_path / "run")["costs"]["training"]["expert_queries"] == 0
+
+    again = [*SMOKE, *flags, f"--config.data.demonstrations={path.rename(tmp_path / 'moved')}"]
+    assert main(again) == 0
+    (tmp_path / "moved").write_text(json.dumps(episodes[0]))
+    assert main(again) == 2
+    assert "other demonstrations" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -116,6 +126,7 @@ def test_demonstrations_can_come_from_a_file(smoke_run, tmp_path):
             "checkpoint",
         ),
         (lambda w: (w / "results.json").write_text('{"format_version": 2}'), "format version 2"),
+        (lambda w: (w / "metrics.jsonl").write_text("{\n"), "metrics.jsonl is damaged"),
         (lambda w: (w / "config.json").write_text("{"), "config.json is damaged"),
     ],
 )

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from comap_jax.config import resolve
-from comap_jax.data.batches import Packer
+from comap_jax.data.packing import Packer
 from comap_jax.data.trees import Example
 from comap_jax.errors import UserError
 from comap_jax.methods.comap.losses import PolicyLoss, WorldModelLoss
@@ -28,7 +28,6 @@ CONFIG = resolve(
         "prompt.context_length": 64,
         "train": {"row_length": 64, "block": 16, "loss_chunk": 16},
         "rounds.policy": {"epochs": 1, "batch_size": 100, "learning_rate": 0.01},
-        "method.mu": 0.9,
     }
 )
 
@@ -134,7 +133,7 @@ def test_the_student_sees_neither_the_hint_nor_later_turns():
 def fit(objective, devices=1, teacher=None, model=tiny.MODEL, student=STUDENT):
     trainer, rows = Trainer(model, FROZEN, make_mesh(jax.devices()[:devices]), CONFIG), []
     lessons, settings = episodes(objective), CONFIG.rounds.policy
-    return *trainer.fit(student, lessons, objective, settings, 0, rows.append, teacher), rows
+    return *trainer.fit(student, lessons, objective, settings, 0, rows.append, teacher, 0.9), rows
 
 
 def test_a_mesh_of_two_gives_the_update_of_one():

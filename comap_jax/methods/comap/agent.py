@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.data.tokens import Tokens
 from comap_jax.data.transcript import History, Transcript, Utterance
+from comap_jax.evaluation.metrics import delta_f1
 from comap_jax.inference.requests import Act, Generate, Program
 from comap_jax.methods.comap import prompts
 from comap_jax.methods.comap.gates import action_gate, confidence
@@ -17,7 +18,7 @@ POLICY, WORLD_MODEL, TEACHER = "policy", "world_model", "teacher"
 
 
 class Reflection(NamedTuple):
-    """`refined` and `q` are None when `p` was too low for them to matter."""
+    """`refined` and `q` are None if `p` was too low to matter, or the reply held no action."""
 
     p: float
     refined: Utterance | None = None
@@ -108,6 +109,10 @@ class Agent:
                 break
             history = self.transcript.extend(history, decision.chosen.tokens, outcome.observation)
         return Episode(task, outcome.success, reward, opening, tuple(steps))
+
+    def accuracy(self, current: str, imagined: str, real: str) -> float:
+        """Delta-F1 of an imagined state against the whole real one, however long that is."""
+        return delta_f1(self.transcript.shown(current), imagined, self.transcript.shown(real))
 
     def record(self, decision: Decision, observation: str) -> Step:
         tokens, action, thought = decision.chosen

@@ -117,9 +117,7 @@ def _review(
         if imagined is None:
             imagined = transcript.chat.decode((yield from agent.imagine(history, draft)))
 
-        accuracies.append(
-            metrics.delta_f1(transcript.shown(current), imagined, transcript.shown(real))
-        )
+        accuracies.append(agent.accuracy(current, imagined, real))
         marks = metrics.changed_tokens(transcript.observe(current), transcript.observe(real))
         changes.append(write.state(history, draft.tokens, real)._replace(weights=[*marks, 0.0]))
         current = (yield Act(step.action)).observation

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from comap_jax.data.tokens import Tokens
 from comap_jax.data.transcript import History, Utterance
-from comap_jax.evaluation.metrics import delta_f1
 from comap_jax.inference.requests import Act, Program
 from comap_jax.methods.comap.agent import Agent, Decision
 from comap_jax.methods.comap.labels import Label, Labeller, Situation, by_expert
@@ -88,10 +87,8 @@ def _experience(
     outcome: str,
     along: Tokens | None = None,
 ) -> Experience:
-    shown, imagined = agent.transcript.shown, now.decision.imagined or ()
-    accuracy = delta_f1(
-        shown(now.seen[-1]), agent.transcript.chat.decode(imagined), shown(now.draft_outcome)
-    )
+    imagined = agent.transcript.chat.decode(now.decision.imagined or ())
+    accuracy = agent.accuracy(now.seen[-1], imagined, now.draft_outcome)
     return Experience(
         now.history, now.decision, now.draft_outcome, accuracy, label, executed, outcome, along
     )

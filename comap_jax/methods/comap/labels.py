@@ -100,7 +100,7 @@ def _policy_prefers(agent: Agent, now: Situation, other: Utterance, outcome: str
         chat, now.decision.draft.tokens, observe(now.draft_outcome), other.tokens, observe(outcome)
     )
     scores = []
-    for answer in map(chat.encode, ("yes", "no")):
+    for answer in map(chat.encode, prompts.ANSWERS):
         reply = yield Generate(POLICY, question, len(answer), forced=answer)
         scores.append(sum(reply.log_probs))
     return scores[0] > scores[1]

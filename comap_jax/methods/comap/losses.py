@@ -1,4 +1,4 @@
-"""COMAP's objectives. Every term is a mean over its own target tokens in an update."""
+"""COMAP's objectives. Every term is a mean over its own target tokens."""
 
 import dataclasses
 from typing import ClassVar

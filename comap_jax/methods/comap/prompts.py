@@ -15,6 +15,7 @@ _JUDGE_FIRST = "Not done yet. That would lead to:\n"
 _JUDGE_OTHER = "\nAnother command is:\n"
 _JUDGE_SECOND = "\nIt would lead to:\n"
 _JUDGE = "\nDoes the other command get closer to the goal? Answer yes or no."
+ANSWERS = "yes", "no"
 PHRASES = (_FORECAST, _REFLECT, _HINT, _RESTATE, _JUDGE_FIRST, _JUDGE_OTHER, _JUDGE_SECOND, _JUDGE)
 """A tokenizer that is built from scratch makes one token of each."""
 
@@ -47,11 +48,13 @@ def judge(
 def longest_branch(chat: Chat, config: ConfigDict) -> int:
     """Returns how much of the context must stay free after the history."""
     limits = config.prompt
-    reply = (0,) * max(limits.max_action_tokens, limits.max_reflection_tokens)
-    state = (0,) * limits.max_observation_tokens
-    branches = [imagine_with_hint(chat, reply, state) + state, reflect(chat, reply, state) + reply]
+    draft, refined = (0,) * limits.max_action_tokens, (0,) * limits.max_reflection_tokens
+    either, state = max(draft, refined), (0,) * limits.max_observation_tokens
+    branches = [
+        imagine_with_hint(chat, either, state) + state,
+        reflect(chat, draft, state) + either,
+    ]
     if config.rounds.judge == "policy":
-        branches.append(
-            judge(chat, reply, state, reply, state) + chat.encode("yes") + chat.encode("no")
-        )
+        answer = max(map(chat.encode, ANSWERS), key=len)
+        branches.append(judge(chat, draft, state, either, state) + answer)
     return max(map(len, branches)) + 1

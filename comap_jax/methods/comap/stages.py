@@ -75,6 +75,7 @@ class Comap:
         )
         self._log(rollouts)
         lessons = [[write.for_policy(step) for step in rollout.steps] for rollout in rollouts]
+        lessons += self._imitation(settings.demonstrations)
         policy, _ = h.fit("policy", state[POLICY], lessons, self.policy_loss, settings.policy)
         return {**state, POLICY: policy}
 
@@ -101,6 +102,7 @@ class Comap:
             self.world_model_loss,
             settings.world_model,
             teacher=state[TEACHER],
+            decay=self.config.method.mu,
         )
         assert teacher is not None
 

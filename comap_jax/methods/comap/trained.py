@@ -1,5 +1,7 @@
 """A trained agent to call by hand, one part of its step at a time."""
 
+from typing import NamedTuple
+
 from comap_jax.data.episodes import Step
 from comap_jax.data.tasks import seed_of
 from comap_jax.data.transcript import History, Utterance
@@ -7,15 +9,26 @@ from comap_jax.errors import UserError
 from comap_jax.inference import scheduler
 from comap_jax.inference.engine import Engine
 from comap_jax.inference.requests import Program, T
-from comap_jax.methods.comap.agent import Agent, Decision, Reflection
+from comap_jax.methods.comap.agent import Agent, Decision
+
+
+class Verdict(NamedTuple):
+    """What reflection gives. `refined` and `q` are None if its reply held no action."""
+
+    refined: str | None
+    p: float
+    q: float | None
 
 
 class TrainedAgent:
     """Plays one episode at a time.
 
-    agent.reset(game.observation)
-    while not (outcome := game.step(agent.act())).done:
-        agent.observe(outcome.observation)
+    Example:
+        agent.reset(game.observation)
+        for _ in range(env.max_steps):
+            if (outcome := game.step(agent.act())).done:
+                break
+            agent.observe(outcome.observation)
     """
 
     def __init__(self, agent: Agent, engine: Engine) -> None:
@@ -38,10 +51,11 @@ class TrainedAgent:
         tokens = self._run(self._agent.imagine(self._now(), self._say(action)))
         return self._transcript.chat.decode(tokens)
 
-    def reflect(self, draft: str, imagined: str) -> Reflection:
-        """Returns `p`, the `refined` reply (its `.action` is the command) and `q`."""
+    def reflect(self, draft: str, imagined: str) -> Verdict:
+        """Returns what the policy makes of a draft and a next state, before the gate."""
         future = self._transcript.observe(imagined)
-        return self._run(self._agent.reflect(self._now(), self._say(draft), future))
+        p, refined, q = self._run(self._agent.reflect(self._now(), self._say(draft), future))
+        return Verdict(refined.action if refined else None, p, q)
 
     def act(self) -> str:
         """Drafts, imagines, reflects, and returns the action that the gate picks."""

@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 
-from comap_jax.data.batches import Packer
+from comap_jax.data.packing import Packer
 from comap_jax.data.trees import Example
 
 
@@ -25,13 +25,16 @@ def numbered_episodes(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_every_step_is_learned_once(mode, seed):
     episodes, count = numbered_episodes(seed)
-    updates = list(getattr(Packer(2, 64, ("a", "unused")), mode)(episodes, 16))
+    packer = Packer(2, 64, ("a", "unused"))
+    updates = list(
+        packer.exact(episodes, 16) if mode == "exact" else packer.filled(episodes, 16, 2)
+    )
     batches = [batch for update in updates for batch in update.batches]
     targets = collections.Counter(int(t) for b in batches for t in b.targets[b.weights["a"] > 0])
     assert targets == dict.fromkeys(range(101, 101 + count), 1)
     assert sum(update.steps for update in updates) == pytest.approx(count)
-    for update in updates:
-        assert sum(b.weights["a"].sum() for b in update.batches) == pytest.approx(1)
+    shares = [u.steps / count * b.weights["a"].sum() for u in updates for b in u.batches]
+    assert sum(shares) == pytest.approx(1)
     assert {batch.student.tokens.shape for batch in batches} == {(2, 64)}
     assert not any(batch.weights["unused"].any() for batch in batches)
 
@@ -41,6 +44,19 @@ def test_a_batch_counts_decision_steps():
     updates = Packer(2, 64, ("a",)).exact(episodes, 16)
     sizes = [sum(np.count_nonzero(b.weights["a"]) for b in u.batches) for u in updates]
     assert sizes == [min(16, count - done) for done in range(0, count, 16)]
+
+
+def test_a_token_counts_the_same_whatever_shares_its_update():
+    a, b = [Example("a", (1,), (), (2,))], [Example("b", (1,), (), (3,))]
+    updates = Packer(1, 8, ("a", "b")).exact([[a, a, a, b], [b, b, b, b]], 4)
+    totals = [[float(u.batches[0].weights[term].sum()) for term in "ab"] for u in updates]
+    np.testing.assert_allclose(totals, [[2, 0.4], [0, 1.6]], rtol=1e-6)
+
+
+def test_filled_updates_do_not_depend_on_the_microbatch():
+    episodes, _ = numbered_episodes(0)
+    two, eight = ([u[1:] for u in Packer(n, 64, ("a",)).filled(episodes, 16, 2)] for n in (2, 8))
+    assert two == eight
 
 
 def test_a_stop_token_is_learned_even_if_it_is_the_padding_id():

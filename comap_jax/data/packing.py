@@ -1,0 +1,104 @@
+"""Packs the lessons of many episodes into updates, made of microbatches of one fixed shape."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from comap_jax.data.batches import Batch, make_batch
+from comap_jax.data.trees import Lesson, Tree, grow
+
+Lessons = Sequence[Sequence[Lesson]]
+"""By episode, then by decision step."""
+_POOL = 16  # Trees to choose from when filling a row.
+
+
+class Update(NamedTuple):
+    batches: list[Batch]
+    steps: float
+    """Decision steps."""
+    tokens: int
+
+
+class _Piece(NamedTuple):
+    """A tree, and its share of its episode's decision steps."""
+
+    tree: Tree
+    steps: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Packer:
+    """Makes microbatches of `rows` by `length` tokens, with weights for each of `terms`.
+
+    An update holds consecutive steps of a few episodes, so its mix of terms is not the whole's.
+    A term is therefore divided by its average weight in that many steps, not by its weight in
+    this update: every token counts the same, and the updates average to each term's true mean.
+    """
+
+    rows: int
+    length: int
+    terms: tuple[str, ...]
+
+    def exact(self, episodes: Lessons, steps: int) -> Iterator[Update]:
+        """Yields updates of exactly `steps` decision steps, but for the last."""
+        scales = self._scales(episodes)
+        stream = ((i, lesson) for i, lessons in enumerate(episodes) for lesson in lessons)
+        while chunk := list(itertools.islice(stream, steps)):
+            parts = itertools.groupby(chunk, key=lambda item: item[0])
+            pool = [piece for _, part in parts for piece in self._grow([x for _, x in part])]
+            pool.sort(key=lambda piece: -piece.tree.size)
+            rows = []
+            while pool:
+                rows.append(self._fill_row(pool))
+            yield self._update(rows, scales)
+
+    def filled(self, episodes: Lessons, steps: int, multiple: int) -> Iterator[Update]:
+        """Yields updates of `steps` decision steps or more, in a `multiple` of full rows."""
+        scales = self._scales(episodes)
+        stream = (piece for lessons in episodes if lessons for piece in self._grow(lessons))
+        pool = list(itertools.islice(stream, _POOL))
+        while pool:
+            rows: list[list[_Piece]] = []
+            while pool and (len(rows) % multiple or _steps(rows) < steps):
+                rows.append(self._fill_row(pool))
+                pool += itertools.islice(stream, _POOL - len(pool))
+            yield self._update(rows, scales)
+
+    def _scales(self, episodes: Lessons) -> dict[str, float]:
+        """For each term, one over its average weight in a decision step."""
+        totals = dict.fromkeys(self.terms, 0.0)
+        for lesson in itertools.chain.from_iterable(episodes):
+            for example in lesson:
+                totals[example.term] += sum(example.token_weights)
+        steps = sum(map(len, episodes))
+        return {term: steps / total if total else 0.0 for term, total in totals.items()}
+
+    def _grow(self, lessons: Sequence[Lesson]) -> list[_Piece]:
+        trees = grow([example for lesson in lessons for example in lesson], self.length)
+        return [_Piece(tree, len(lessons) / len(trees)) for tree in trees]
+
+    def _fill_row(self, pool: list[_Piece]) -> list[_Piece]:
+        """Takes out of the pool every tree that still fits, in order."""
+        row, waiting, room = [], [], self.length
+        for piece in pool:
+            if piece.tree.size <= room:
+                row.append(piece)
+                room -= piece.tree.size
+            else:
+                waiting.append(piece)
+        pool[:] = waiting
+        return row
+
+    def _update(self, rows: list[list[_Piece]], scales: dict[str, float]) -> Update:
+        steps, trees = _steps(rows), [[piece.tree for piece in row] for row in rows]
+        scales = {term: scale / steps for term, scale in scales.items()}
+        batches = [
+            make_batch(trees[i : i + self.rows], (self.rows, self.length), scales)
+            for i in range(0, len(trees), self.rows)
+        ]
+        return Update(batches, steps, sum(len(t.student.tokens) for row in trees for t in row))
+
+
+def _steps(rows: list[list[_Piece]]) -> float:
+    return sum(piece.steps for row in rows for piece in row)

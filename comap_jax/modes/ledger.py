@@ -1,0 +1,108 @@
+"""Measures each stage of a run, and keeps its results, costs, metrics and checkpoints."""
+
+import contextlib
+import dataclasses
+import shutil
+from collections.abc import Iterator, Sequence
+
+import tensorboardX
+
+from comap_jax.data.demonstrations import demonstrate
+from comap_jax.data.episodes import Episode
+from comap_jax.data.tasks import fixed_subset
+from comap_jax.inference.requests import Costs
+from comap_jax.methods.comap import evaluation
+from comap_jax.methods.comap.stages import Comap
+from comap_jax.training import checkpoints
+from comap_jax.training.checkpoints import State
+from comap_jax.workdir import Record, Workdir
+
+
+class Ledger:
+    """It starts from what the workdir holds."""
+
+    def __init__(self, method: Comap, workdir: Workdir) -> None:
+        self._method, self._harness, self._workdir = method, method.harness, workdir
+        self._config = config = method.config
+        self._results: Record = workdir.read_results() or {
+            "method": config.method.name,
+            "env": config.env.name,
+            "seed": config.seed,
+            "labels": config.rounds.labels,
+            "judge": config.rounds.judge if config.rounds.labels == "hindsight" else None,
+            "max_steps": self._harness.max_steps,
+            "init_from": config.init_from,
+            "stages": [],
+            "costs": {"training": {}, "evaluation": {}},
+            "held_out": [],
+            "evaluations": [],
+        }
+        self._costs = {use: Costs(**spent) for use, spent in self._results["costs"].items()}
+
+    def begin(self, state: State, inherited: str | None) -> None:
+        """Counts the demonstrations, and records where the run starts from."""
+        if self._config.data.demonstrations == "expert":
+            _count(self._harness.demonstrations, self._costs["training"])
+        if inherited:
+            with self.recording(inherited):
+                self.finish(state)
+        else:
+            self._hold_out("start", state)
+
+    @contextlib.contextmanager
+    def recording(self, stage: str) -> Iterator[None]:
+        """Begins a stage. Its metrics go to `metrics.jsonl` and to TensorBoard."""
+        folder = self._workdir.events(stage).absolute()
+        shutil.rmtree(folder, ignore_errors=True)
+        with tensorboardX.SummaryWriter(str(folder)) as events:
+
+            def log(row: Record) -> None:
+                self._workdir.log({"stage": stage, **row})
+                for name in row.keys() - {"phase", "step"}:
+                    events.add_scalar(f"{row['phase']}/{name}", row[name], row.get("step", 0))
+
+            self._harness.stage, self._harness.log = stage, log
+            self._harness.costs = self._costs["training"]
+            yield
+
+    def finish(self, state: State) -> None:
+        """Saves and evaluates the stage. It counts as finished only with the last write."""
+        stage = self._harness.stage
+        checkpoints.save(self._workdir.checkpoint(stage), state)
+        self._hold_out(stage, state)
+        for split in self._config.eval.splits:
+            self.evaluate(state, split)
+        self._results["stages"].append(stage)
+        self.save()
+
+    def evaluate(self, state: State, split: str) -> None:
+        """Adds a record. Earlier ones of the same stage and split stay."""
+        stage, settings = self._harness.stage, self._config.eval
+        self._harness.costs = self._costs["evaluation"]
+        tasks = fixed_subset(self._harness.env.tasks(split), settings.max_episodes)
+        figures, episodes = evaluation.evaluate(self._method, state, split, tasks)
+
+        records = self._results["evaluations"]
+        repeat = sum((record["stage"], record["split"]) == (stage, split) for record in records)
+        path = self._workdir.episodes(stage, split, repeat)
+        self._workdir.write_lines(path, map(Episode.to_json, episodes))
+        sampling = {"temperature": settings.temperature, "top_p": settings.top_p}
+        records.append({"stage": stage, "split": split, "repeat": repeat, **figures, **sampling})
+
+    def save(self) -> None:
+        costs = {use: dataclasses.asdict(spent) for use, spent in self._costs.items()}
+        self._workdir.write_results({**self._results, "costs": costs})
+
+    def _hold_out(self, stage: str, state: State) -> None:
+        env, limit = self._harness.env, self._harness.max_steps
+        tasks = fixed_subset(env.tasks("tuning"), self._config.eval.held_out_episodes)
+        episodes = [demonstrate(env, task, limit) for task in tasks]
+        _count(episodes, self._costs["evaluation"])
+        losses = evaluation.held_out_losses(self._method, state, episodes)
+        self._results["held_out"].append({"stage": stage, **losses})
+
+
+def _count(demonstrations: Sequence[Episode], costs: Costs) -> None:
+    steps = [step for episode in demonstrations for step in episode.steps]
+    costs.env_steps += len(steps)
+    costs.expert_queries += sum(not step.random for step in steps)
