@@ -11,7 +11,7 @@ run: .venv/core.stamp
 	$(BIN)/python -m comap_jax.main --config=configs/quickstart.py --workdir=runs/quickstart
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist loadgroup
 
 install: .venv/test.stamp
 

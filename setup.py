@@ -40,7 +40,7 @@ setup(
         "transformers>=5",
     ],
     extras_require={
-        "test": ["pytest", "torch"],
+        "test": ["pytest", "pytest-xdist", "scipy", "torch"],
         "lint": ["import-linter", "mypy", "ruff"],
         "alfworld": ["alfworld>=0.4"],
         "cuda": [f"jax[cuda12]{JAX_VERSIONS}"],

@@ -9,14 +9,16 @@ def get_config() -> ConfigDict:
     config = quickstart.get_config()
     config.env.name = "alfworld"
     config.model.name = "scratch-small"
-    config.data.update(episodes=36_000, noise=0.2)
+    config.data.update(episodes=28_000, noise=0.2)
     config.prompt.update(context_length=512, max_observation_tokens=32)
-    config.optimizer.weight_decay = 0.05
-
     config.warm_start.rollouts = 1000
-    config.warm_start.policy.batch_size = 96
-    config.reflection_init.episodes = 1500
-    config.rounds.update(episodes=1800, demonstrations=1500)
-    config.rounds.policy.batch_size = 96
+    config.reflection_init.update(episodes=1000, demonstrations=2000)
+    config.rounds.update(episodes=900, demonstrations=2000)
+
+    config.optimizer.weight_decay = 0.05
+    for phase in config.warm_start.policy, config.reflection_init.policy, config.rounds.policy:
+        phase.batch_size = 96
+    for phase in config.reflection_init.policy, config.rounds.policy:
+        phase.learning_rate = 0.001
     config.eval.splits = ("valid_seen", "valid_unseen")
     return config

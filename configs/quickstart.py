@@ -9,7 +9,7 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.env.name = "household"
     config.model.update(name="scratch-tiny", dtype="float32", lora_rank=0, lora_dropout=0.0)
-    config.data.update(episodes=9000, noise=0.15)
+    config.data.update(episodes=8000, noise=0.15)
     config.prompt.update(
         context_length=384,
         condense=True,
@@ -19,7 +19,8 @@ def get_config() -> ConfigDict:
     )
     # A network this small has no room to spare: at the paper's weights, and without demonstrations
     # beside them, learning to reflect and to imagine damages its drafts.
-    config.method.update(alpha=0.1, beta=0.05, tau_p=0.7, distill_share=0.25, state_tail_weight=0.3)
+    config.method.update(alpha=0.1, beta=0.05, state_tail_weight=0.3)
+    config.method.update(tau_p=0.6, distill_share=0.25, hint_weight=0.5)
     config.warm_start.update(joint=True, state_weight=0.1, rollouts=500)
     config.reflection_init.update(episodes=600, demonstrations=1200)
     config.rounds.update(episodes=500, demonstrations=1200, labels="expert")

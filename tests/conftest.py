@@ -16,6 +16,14 @@ _COMPILED = tempfile.TemporaryDirectory()
 os.environ.update(JAX_NUM_CPU_DEVICES="2", JAX_COMPILATION_CACHE_DIR=_COMPILED.name)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a run, or a file's compiled steps, go to the same worker."""
+    for item in items:
+        group = "smoke" if "smoke_run" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of real test data."""

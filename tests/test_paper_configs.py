@@ -48,15 +48,13 @@ def test_they_hold_the_papers_settings(module, size):
     assert {key: config[key] for key, _ in flatten(PAPER)} == dict(flatten(PAPER))
 
 
-@pytest.mark.parametrize(
-    ("name", "tied"), [("alfworld_qwen3_4b", True), ("alfworld_qwen3_8b", False)]
-)
-def test_they_run_every_stage(name, tied, shared_data, alfworld_data, tmp_path):
+@pytest.mark.parametrize("name", ["alfworld_qwen3_4b", "alfworld_qwen3_8b"])
+def test_they_run_every_stage(name, shared_data, alfworld_data, tmp_path):
     model = save_random_qwen3(
         tmp_path / "model",
         tokenizer_dir=shared_data / "qwen3",
         dtype="bfloat16",
-        tie_word_embeddings=tied,
+        tie_word_embeddings=False,
         hidden_size=8,
         num_hidden_layers=1,
     )

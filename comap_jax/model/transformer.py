@@ -28,7 +28,8 @@ Attend = Callable[[Queries, Keys, Keys, Any], tuple[Queries, Any]]
 
 def dot(subscripts: str, a: Array, b: Array, out: DTypeLike | None = None) -> Array:
     """An einsum in which float32 means float32: GPUs and TPUs round their inputs by default."""
-    precision = "highest" if a.dtype == jnp.float32 else None
+    # A CPU is exact anyway, and asking for it there rules out XLA's faster kernels.
+    precision = "highest" if a.dtype == jnp.float32 and jax.default_backend() != "cpu" else None
     return jnp.einsum(subscripts, a, b, precision=precision, preferred_element_type=out)
 
 

@@ -94,7 +94,7 @@ def _write_manifest(workdir: Workdir, config: ConfigDict, sources: Record) -> No
         "packages": {name: importlib.metadata.version(name) for name in _PACKAGES},
         "devices": [device.device_kind for device in jax.devices()],
     }
-    manifest = workdir.read_manifest() if workdir.holds_run else {**now, "resumed_with": []}
+    manifest: Record = workdir.read_manifest() if workdir.holds_run else {**now, "resumed_with": []}
     if now not in [{key: manifest[key] for key in now}, *manifest["resumed_with"]]:
         manifest["resumed_with"].append(now)
     workdir.write_manifest({**manifest, **sources, "config": config.to_dict()})

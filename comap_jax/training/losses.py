@@ -83,8 +83,8 @@ class Reading:
     def _means(
         self, terms: tuple[str, ...], each: Callable[..., PerTarget], *arrays: Array | np.ndarray
     ) -> dict[str, Scalar]:
-        def in_chunks(x: Array) -> Array:
-            return x.reshape(len(x), -1, self.chunk, *x.shape[2:]).swapaxes(0, 1)
+        def in_chunks(x: Array | np.ndarray) -> Array:
+            return jnp.reshape(x, (len(x), -1, self.chunk, *x.shape[2:])).swapaxes(0, 1)
 
         @jax.checkpoint
         def sums(xs: tuple[Array, ...]) -> Float[Array, " terms"]:

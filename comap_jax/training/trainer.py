@@ -61,7 +61,7 @@ class Trainer:
         else:
             updates = packer.exact(episodes, settings.batch_size)
         total = sum(map(len, episodes))
-        done, due, tokens, recent = 0.0, 0.0, 0, []
+        done, due, interval, tokens, recent = 0.0, 0.0, total / _REPORTS, 0, []
 
         for step, (batches, size, read) in enumerate(updates, start=1):
             sums = None
@@ -79,10 +79,10 @@ class Trainer:
             if teacher is not None:
                 teacher = ema(teacher, weights, decay)
 
-            recent.append({**terms, "gradient_norm": norm})
+            recent.append(({**terms, "gradient_norm": norm}, size))
             done, tokens = done + size, tokens + read
-            if round(done) >= min(due, total):
-                due = done + total / _REPORTS
+            if round(done) >= total or due <= done <= total - interval:
+                due = done + interval
                 counts = {"decision_steps": round(done), "tokens": tokens}
                 report({"step": step, **_means(recent), "learning_rate": rate, **counts})
                 recent = []
@@ -111,9 +111,10 @@ def _copy(trees: tuple[Variables, Variables | None]) -> tuple[Variables, Variabl
     return jax.tree.map(jnp.copy, trees)
 
 
-def _means(updates: list[dict[str, jax.Array]]) -> dict[str, float]:
-    values = jax.device_get(updates)
-    means = {name: float(np.mean([v[name] for v in values])) for name in values[0]}
+def _means(updates: list[tuple[dict[str, jax.Array], float]]) -> dict[str, float]:
+    """Averages the figures of some updates, weighted by their decision steps."""
+    values, sizes = zip(*jax.device_get(updates), strict=True)
+    means = {k: float(np.average([v[k] for v in values], weights=sizes)) for k in values[0]}
     if not all(map(math.isfinite, means.values())):
         raise UserError(
             f"Training diverged ({means}). Try a lower learning rate, in a new workdir."

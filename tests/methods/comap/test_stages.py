@@ -4,6 +4,7 @@ import dataclasses
 import random
 
 import chex
+import numpy as np
 import pytest
 
 from comap_jax import make_env
@@ -59,7 +60,7 @@ def test_a_hindsight_round_needs_no_reward_and_no_expert(trained, judge):
     honest = method.round(state)
     assert next(row for row in logged if row["phase"] == "experience")["revise_label_rate"] > 0
     for role in state:
-        assert (honest[role]["params"]["embedding"] != state[role]["params"]["embedding"]).any()
+        assert not np.array_equal(*(s[role]["params"]["embedding"] for s in (honest, state)))
 
     tamper(method, forks=True)
     chex.assert_trees_all_equal(method.round(state), honest)
