@@ -15,6 +15,15 @@ from comap_jax.errors import UserError
 FORMAT_VERSION = 1
 Record = dict[str, Any]
 _LOCK, _PARTIAL = ".lock", ".partial"
+_CONTENTS = (
+    "results.json",
+    "metrics.jsonl",
+    "report.html",
+    "checkpoints",
+    "episodes",
+    "tokenizer",
+    "tensorboard",
+)
 
 
 class Workdir:
@@ -43,16 +52,17 @@ class Workdir:
         return self._config.exists()
 
     def check_usable(self, config: ConfigDict) -> None:
-        """Refuses a folder that holds anything but this same run."""
+        """Refuses a folder with another run, or with files that a run would overwrite."""
         if self.holds_run:
             if changes := differences(self.read_config(), config):
                 raise UserError(
                     f"{self.path} holds a different run: {'; '.join(changes[:5])}. "
                     "Choose another --workdir."
                 )
-        elif self.path.is_dir() and {p.name for p in self.path.iterdir()} - {_LOCK, _PARTIAL}:
+        elif taken := [name for name in _CONTENTS if (self.path / name).exists()]:
             raise UserError(
-                f"{self.path} holds files that are not a run. Choose another --workdir."
+                f"{self.path} is not a run, and a run would overwrite its {taken[0]}. "
+                "Choose another --workdir."
             )
 
     @contextlib.contextmanager

@@ -82,9 +82,9 @@ def test_a_broken_game_file(refusal, alfworld_data, tmp_path):
 
 def test_a_folder_of_other_files_is_left_alone(refusal, tmp_path):
     (tmp_path / "run").mkdir()
-    (tmp_path / "run/thesis.tex").write_text("mine")
-    assert "not a run" in refusal("--config=smoke")
-    assert [path.name for path in (tmp_path / "run").iterdir()] == ["thesis.tex"]
+    (tmp_path / "run/results.json").write_text("mine")
+    assert "overwrite its results.json" in refusal("--config=smoke")
+    assert [path.name for path in (tmp_path / "run").iterdir()] == ["results.json"]
 
 
 def test_a_workdir_that_is_a_file(refusal, tmp_path):

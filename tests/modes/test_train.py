@@ -85,6 +85,7 @@ def test_a_live_workdir_is_refused(smoke_run, capsys):
 
 def test_init_from_goes_on_from_another_runs_stage(smoke_run, tmp_path):
     origin = f"--config.init_from={smoke_run}/checkpoints/round_1"
+    (tmp_path / "train.log").write_text("A file of the user's own is in nobody's way.")
     assert main([*SMOKE, f"--workdir={tmp_path}", origin]) == 0
     assert results(tmp_path)["evaluations"] == results(smoke_run)["evaluations"][2:]
 
