@@ -33,9 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print(
-            "Interrupted. The same command resumes after the last finished stage.", file=sys.stderr
-        )
+        print("Interrupted. The same command resumes from the finished stages.", file=sys.stderr)
         return 130
     return 0
 
@@ -86,9 +84,8 @@ def _read(source: str) -> ConfigDict | dict[str, Any]:
     try:
         config = runpy.run_path(str(path))["get_config"]()
     except Exception as error:  # It is the user's own code.
-        lines = [
-            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
-        ]
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise UserError(f"Cannot run get_config() of {where}: {error!r}") from error
     if not isinstance(config, ConfigDict | dict):

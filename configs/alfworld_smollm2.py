@@ -10,11 +10,11 @@ from comap_jax.config import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.env.update(name="alfworld", max_steps=10)
+    config.env.update(name="alfworld", max_steps=8)
     config.model.update(
         name="HuggingFaceTB/SmolLM2-135M-Instruct", dtype="float32", lora_dropout=0.0
     )
-    config.data.update(episodes=32, noise=0.1)
+    config.data.update(episodes=14, noise=0.1)
     config.prompt.update(
         context_length=1024,
         condense=True,
@@ -24,15 +24,15 @@ def get_config() -> ConfigDict:
     )
     config.method.update(distill_share=0.5, hint_share=0.2, hint_weight=0.3, mu=0.9)
 
-    config.warm_start.rollouts = 4
-    config.reflection_init.episodes = 6
-    config.rounds.update(count=2, episodes=6, demonstrations=6, alternatives=1)
+    config.warm_start.rollouts = 2
+    config.reflection_init.episodes = 4
+    config.rounds.update(count=1, episodes=4, demonstrations=4, alternatives=1)
     for phase in config.warm_start.policy, config.warm_start.world_model:
         phase.update(epochs=1, batch_size=4, learning_rate=1e-3)
     for phase in config.reflection_init.policy, config.rounds.policy, config.rounds.world_model:
         phase.update(epochs=1, batch_size=4, learning_rate=3e-4)
 
     config.train.update(row_length=1024, fill_rows=True, block=128, loss_chunk=64, remat=False)
-    config.rollout.update(slots=8, rows=8, chunk=16)
-    config.eval.update(splits=("tuning",), max_episodes=4, held_out_episodes=6)
+    config.rollout.update(slots=4, rows=4, chunk=32)
+    config.eval.update(splits=("tuning",), max_episodes=4, held_out_episodes=4)
     return config

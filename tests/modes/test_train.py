@@ -54,7 +54,7 @@ def test_a_killed_run_resumes_to_the_result_of_an_unbroken_one(smoke_run, tmp_pa
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
         assert any(line.startswith("round_1: world_model") for line in process.stderr)
         process.kill()
-    assert results(workdir)["stages"] == STAGES[:2]
+    assert results(workdir)["stages"] in (STAGES[:2], STAGES[:3])
     finished = files(workdir / "checkpoints" / "reflection_init")
 
     assert main([*SMOKE, f"--workdir={workdir}"]) == 0

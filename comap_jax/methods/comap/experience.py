@@ -39,16 +39,15 @@ def explore(
     history, seen, steps = transcript.start(opening), [opening], []
     for steps_left in range(max_steps, 0, -1):
         decision = yield from agent.decide(history)
-        now = Situation(
-            history, decision, (yield from try_out(decision.draft.action)), seen, steps_left
-        )
+        draft_outcome = yield from try_out(decision.draft.action)
+        now = Situation(history, decision, draft_outcome, seen, steps_left)
         label = yield from labeller(agent, now)
         along = None
         if method.eta and rng.random() < method.distill_share:
             if method.distill_prefix == "student":
                 along = yield from agent.imagine(history, decision.draft, temperature=1.0)
             else:
-                along = transcript.observe(now.draft_outcome)
+                along = transcript.observe(draft_outcome)
 
         outcome = yield Act(decision.chosen.action)
         steps.append(_experience(agent, now, label, decision.chosen, outcome.observation, along))

@@ -4,7 +4,6 @@ import random
 
 import numpy as np
 
-from comap_jax.data.episodes import Episode
 from comap_jax.data.transcript import Transcript
 from comap_jax.data.trees import Lesson
 from comap_jax.methods.comap import prompts
@@ -32,9 +31,8 @@ class Comap:
         config, method = self.config, self.config.method
         reserve = prompts.longest_branch(harness.chat, config)
         self.transcript = Transcript(harness.chat, harness.env, config.prompt, reserve)
-        self.agent = Agent(
-            self.transcript, config, config.rollout.temperature, config.rollout.top_p
-        )
+        sampling = config.rollout.temperature, config.rollout.top_p
+        self.agent = Agent(self.transcript, config, *sampling)
         self.policy_loss = PolicyLoss(method.alpha, method.beta)
         self.world_model_loss = WorldModelLoss(method.hint_weight, method.eta, method.divergence)
 
@@ -120,7 +118,7 @@ class Comap:
     def _imitation(self, count: int) -> list[list[Lesson]]:
         """Lessons from some of the warm start's demonstrations: the expert is not asked again."""
         write, pool = self.writer(), self.harness.demonstrations
-        chosen: list[Episode] = write.rng.sample(pool, min(count, len(pool)))
+        chosen = write.rng.sample(pool, min(count, len(pool)))
         return [write.from_episode(episode, actions=True, states=False) for episode in chosen]
 
     def _log(self, rollouts: list[Rollout]) -> None:
