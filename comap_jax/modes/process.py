@@ -15,6 +15,7 @@ def prepare(config: ConfigDict) -> None:
     defaults = {
         "JAX_NUM_CPU_DEVICES": str(config.mesh.cpu_devices),
         "JAX_COMPILATION_CACHE_DIR": str(platformdirs.user_cache_path("comap_jax") / "compiled"),
+        "TRANSFORMERS_NO_ADVISORY_WARNINGS": "1",  # It would warn that PyTorch is missing.
     }
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
