@@ -4,6 +4,7 @@ The defaults are the paper's, where the paper has one.
 """
 
 import ast
+import difflib
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -240,8 +241,9 @@ def differences(stored: ConfigDict, new: ConfigDict) -> list[str]:
 
 def _key(name: str) -> Key:
     if name not in KEYS:
-        section = name.rpartition(".")[0] + "."
-        raise unknown("config key", name, [k for k in KEYS if k.startswith(section)] or KEYS)
+        (nearest,) = difflib.get_close_matches(name, KEYS, n=1, cutoff=0)
+        section = nearest.rpartition(".")[0]
+        raise unknown("config key", name, [k for k in KEYS if k.rpartition(".")[0] == section])
     return KEYS[name]
 
 

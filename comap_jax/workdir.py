@@ -146,6 +146,6 @@ def _parse(data: bytes, path: Path) -> Record:
         raise UserError(f"{path} is damaged, or was not written by comap_jax: {error!r}") from error
     if version != FORMAT_VERSION:
         raise UserError(
-            f"{path} has format version {version}, and this release reads {FORMAT_VERSION}."
+            f"{path} has format version {version!r}, and this release reads {FORMAT_VERSION}."
         )
     return record

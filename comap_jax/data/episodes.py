@@ -57,13 +57,15 @@ class Episode:
         fields = {**record}
         if (version := fields.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
             raise ValueError(
-                f"it has format version {version}; this release reads {FORMAT_VERSION}"
+                f"it has format version {version!r}; this release reads {FORMAT_VERSION}"
             )
         steps = tuple(Step(**{**step, **_UNSTORED}) for step in fields.pop("steps"))
         episode = cls(**fields, steps=steps)
         texts = [text for s in steps for text in (s.action, s.observation, s.thought or "")]
         if not all(isinstance(text, str) for text in [episode.initial_observation, *texts]):
             raise TypeError("actions, thoughts and observations must be text")
+        if not all(isinstance(step.random, bool | None) for step in steps):
+            raise TypeError("`random` must be true or false")
         return episode
 
 

@@ -4,7 +4,6 @@ import dataclasses
 import glob
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from jaxtyping import Float
 
 from comap_jax.errors import UserError
 from comap_jax.model.architecture import Architecture, Llama3Rope
+from comap_jax.model.names import local_folder
 
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
@@ -100,8 +100,8 @@ def locate(name: str, revision: str | None = None) -> Checkpoint:
 
     An unsupported model is refused before its weights are downloaded.
     """
-    on_hub = _is_hub_id(name)
-    folder = _download(name, revision, list(SMALL_FILES)) if on_hub else _local_folder(name)
+    local = local_folder(name)
+    on_hub, folder = local is None, local or _download(name, revision, list(SMALL_FILES))
     config = _read_config(folder)
     arch = architecture(config)
     if on_hub:
@@ -188,22 +188,6 @@ def tensors(arch: Architecture) -> dict[str, Tensor]:
         for i in range(arch.layers)
         for name, tensor in block.items()
     }
-
-
-def _is_hub_id(name: str) -> bool:
-    """True for `owner/model`, unless `owner` exists here: then it is a relative path."""
-    match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", name)
-    return match is not None and not os.path.exists(match[1])
-
-
-def _local_folder(name: str) -> Path:
-    folder = Path(os.path.expanduser(name)).absolute()
-    if not folder.is_dir():
-        raise UserError(
-            f"There is no model folder {folder}. Give a folder that holds config.json, "
-            "or a hub id such as Qwen/Qwen3-4B."
-        )
-    return folder
 
 
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:

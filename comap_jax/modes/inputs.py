@@ -6,10 +6,12 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from comap_jax.config import PRESETS
 from comap_jax.data.episodes import Episode, read_episodes
 from comap_jax.data.tasks import tasks_hash
 from comap_jax.envs import Environment, make_env
 from comap_jax.errors import UserError
+from comap_jax.model.names import local_folder
 from comap_jax.workdir import Workdir
 
 _INHERITED = (
@@ -31,6 +33,11 @@ def with_absolute_paths(values: Mapping[str, object]) -> dict[str, object]:
             if key != "model.name" or path.is_dir():
                 values[key] = str(path.resolve())
     return values
+
+
+def model_folder(config: ConfigDict) -> Path | None:
+    """Returns None for a preset or a hub id, and refuses a folder that is not there."""
+    return None if config.model.name in PRESETS else local_folder(config.model.name)
 
 
 def open_env(config: ConfigDict, splits: Iterable[str]) -> Environment:
@@ -57,7 +64,7 @@ def read_demonstrations(config: ConfigDict) -> list[Episode] | None:
 def fingerprints(config: ConfigDict, env: Environment, training: bool) -> dict[str, str]:
     """Identifies what a run stands on by its contents, since paths may change."""
     found = {"game rules": _digest([env.instruction.encode()])}
-    if (folder := Path(config.model.name)).is_dir():
+    if folder := model_folder(config):
         found["model weights"] = _digest(map(_last_megabyte, sorted(folder.glob("*.safetensors"))))
     if training:
         found["training tasks"] = tasks_hash(env.tasks("train"))

@@ -8,6 +8,7 @@ from comap_jax.workdir import Workdir
 
 def run(config: ConfigDict, workdir: Workdir) -> None:
     workdir.check_usable(config)
+    inputs.model_folder(config)
     if config.init_from and not workdir.finished_stages():
         inputs.origin(config)
     env = inputs.open_env(config, [*config.eval.splits, "tuning", "train"])
