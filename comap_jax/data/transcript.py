@@ -30,6 +30,11 @@ def stock_phrases(env: Environment, thoughts: bool) -> list[str]:
     return [system_prompt(env, thoughts), *((_THOUGHT, _ACTION) if thoughts else ())]
 
 
+def as_shown(env: Environment, settings: ConfigDict, observation: str) -> str:
+    """An observation as prompts show it, and so as a new tokenizer must learn it."""
+    return env.condense(observation) if settings.condense else observation
+
+
 class Utterance(NamedTuple):
     """One reply of an agent: its tokens, and the command and thought that they spell."""
 
@@ -59,8 +64,7 @@ class Transcript:
     reserve: int
 
     def shown(self, observation: str) -> str:
-        """An observation as prompts show it."""
-        return self.env.condense(observation) if self.settings.condense else observation
+        return as_shown(self.env, self.settings, observation)
 
     def observe(self, observation: str) -> Tokens:
         return self.chat.encode(self.shown(observation))[: self.settings.max_observation_tokens]

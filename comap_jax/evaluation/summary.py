@@ -11,7 +11,7 @@ import rich.console
 import rich.table
 from rich.text import Text
 
-Record = dict[str, Any]
+from comap_jax.workdir import Record
 
 ABSENT = "-"
 NO_EXAMPLE = "Reflection changed no action in the evaluated episodes."

@@ -24,6 +24,10 @@ from comap_jax.training.trainer import Trainer
 from comap_jax.workdir import Record
 
 
+def step_limit(config: ConfigDict, env: Environment) -> int:
+    return config.env.max_steps or env.max_steps
+
+
 @dataclasses.dataclass
 class Harness:
     """The runner sets `stage`, `costs` and `log` as it goes."""
@@ -41,7 +45,7 @@ class Harness:
 
     @property
     def max_steps(self) -> int:
-        return self.config.env.max_steps or self.env.max_steps
+        return step_limit(self.config, self.env)
 
     def seed(self, *names: object) -> int:
         """Every random choice is keyed by the run's seed, the stage and what it is for."""

@@ -1,5 +1,6 @@
 """Puts a method together from a config: demonstrations, tokenizer, backbone and harness."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,16 +9,17 @@ import tqdm
 import transformers
 from ml_collections import ConfigDict
 
+from comap_jax.config import PRESETS
 from comap_jax.data.chat import Chat
 from comap_jax.data.demonstrations import demonstrate
 from comap_jax.data.episodes import Episode
 from comap_jax.data.tasks import draw_tasks, seed_of
-from comap_jax.data.transcript import stock_phrases
+from comap_jax.data.transcript import as_shown, stock_phrases
 from comap_jax.envs import Environment
 from comap_jax.errors import UserError
 from comap_jax.methods.comap import prompts
 from comap_jax.methods.comap.stages import ROLES, Comap
-from comap_jax.methods.harness import Harness
+from comap_jax.methods.harness import Harness, step_limit
 from comap_jax.model import huggingface, roles, scratch
 from comap_jax.model.transformer import Transformer
 from comap_jax.modes import inputs
@@ -42,7 +44,7 @@ def load_demonstrations(config: ConfigDict, env: Environment) -> list[Episode]:
         return episodes
     data = config.data
     tasks = draw_tasks(env.tasks("train"), data.episodes, seed_of(config.seed, "demonstrations"))
-    max_steps = config.env.max_steps or env.max_steps
+    max_steps = step_limit(config, env)
     return [
         demonstrate(env, task, max_steps, data.noise, seed_of(config.seed, task, sample))
         for task, sample in tqdm.tqdm(tasks, "demonstrations", unit=" episodes", mininterval=1)
@@ -52,7 +54,7 @@ def load_demonstrations(config: ConfigDict, env: Environment) -> list[Episode]:
 def locate_model(config: ConfigDict, earlier: Workdir | None) -> huggingface.Checkpoint | None:
     """Returns the pretrained checkpoint, at the revision that `earlier` used; None for a preset."""
     name = config.model.name
-    if name.startswith("scratch-"):
+    if name in PRESETS:
         return None
     revision = earlier.read_manifest()["model_revision"] if earlier else config.model.revision
     checkpoint = huggingface.locate(name, revision)
@@ -118,7 +120,7 @@ def _load_tokenizer(folder: Path) -> scratch.Tokenizer:
 def _new_tokenizer(
     config: ConfigDict, env: Environment, demonstrations: Sequence[Episode]
 ) -> scratch.Tokenizer:
-    shown = env.condense if config.prompt.condense else str
+    shown = functools.partial(as_shown, env, config.prompt)
     texts = []
     for episode in demonstrations:
         texts.append(shown(episode.initial_observation))

@@ -100,7 +100,7 @@ def origin(config: ConfigDict) -> tuple[Workdir, str]:
     stage = finished_stage(workdir, path.name if is_stage else None)
 
     keys = list(_INHERITED)
-    if config.model.name.startswith("scratch-"):  # Its vocabulary is one environment's.
+    if config.model.name in PRESETS:  # Its vocabulary is one environment's.
         keys.append("env.name")
     if stage.startswith("round_"):  # Results name one source of labels for all their rounds.
         keys += "rounds.labels", "rounds.judge"
