@@ -144,6 +144,8 @@ KEYS = {
     "train.row_length": Key(4096, SIZE, "Tokens in a row of trees; at least the context length", True),
     "train.rows": Key(1, SIZE, "Rows in a microbatch, rounded up to a multiple of the devices", True),
     "train.fill_rows": Key(False, FLAG, "Round each batch up to full microbatches; the two keys above then define the run"),
+    "train.row_step": Key(None, SIZE, "Cut a microbatch's padding to a multiple of this; each length is compiled once", True),
+    "train.attention": Key("blockwise", one_of("blockwise", "pallas"), "Plain JAX, or the TPU's or GPU's kernel, which has not run on hardware", True),
     "train.block": Key(256, SIZE, "Tokens in a block of attention; divides the row length", True),
     "train.loss_chunk": Key(128, SIZE, "Targets per row whose logits are held at once; divides it too", True),
     "train.remat": Key(True, FLAG, "Recompute each layer for its gradient, to save memory", True),
@@ -154,6 +156,7 @@ KEYS = {
     "rollout.slots": Key(32, SIZE, "Episodes in play at once", True),
     "rollout.rows": Key(16, SIZE, "Rows in a decoding or prefill batch", True),
     "rollout.chunk": Key(64, SIZE, "Tokens in a prefill row", True),
+    "rollout.guesses": Key(3, COUNT, "Tokens copied from the context and checked in each pass of decoding", True),
 
     "eval.splits": Key(("valid_seen", "valid_unseen"), NAMES, "Evaluated after every stage", True),
     "eval.max_episodes": Key(None, SIZE, "Tasks per split; else all", True),
@@ -216,6 +219,10 @@ def resolve(*layers: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     for name in ("block", "loss_chunk"):
         if train.row_length % train[name]:
             raise UserError(f"train.{name} must divide train.row_length ({train.row_length}).")
+    if train.row_step and (train.row_length % train.row_step or train.row_step % train.block):
+        raise UserError(
+            "train.row_step must divide train.row_length and be a multiple of train.block."
+        )
     if config.model.name.startswith("scratch-"):
         if config.model.name not in PRESETS:
             raise unknown("preset", config.model.name, PRESETS)

@@ -37,6 +37,6 @@ def get_config() -> ConfigDict:
 
     config.train.update(rows=2, row_length=512, fill_rows=True, block=64, remat=False)
     config.mesh.cpu_devices = 2
-    config.rollout.update(temperature=1.0, top_p=1.0, slots=192, rows=64, chunk=8)
+    config.rollout.update(temperature=1.0, top_p=1.0, slots=192, rows=64, chunk=8, guesses=0)
     config.eval.update(splits=("valid_unseen",), temperature=0.0)
     return config

@@ -31,6 +31,6 @@ def get_config() -> ConfigDict:
         phase.update(epochs=1, batch_size=24, learning_rate=0.01)
 
     config.train.update(row_length=512, block=64, remat=False)
-    config.rollout.update(slots=16, rows=8, chunk=16)
+    config.rollout.update(slots=16, rows=8, chunk=16, guesses=0)
     config.eval.update(splits=("tuning",), max_episodes=8, held_out_episodes=8)
     return config

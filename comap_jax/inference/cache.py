@@ -1,23 +1,47 @@
 """The key-value cache: one slot for each episode in play, in blocks of tokens."""
 
+import functools
+import math
+
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from comap_jax.model import attention
-from comap_jax.model.transformer import Attend, Keys, Queries, Transformer
+from comap_jax.model.transformer import Attend, Keys, Queries, Transformer, on_cpu
 
 BLOCK = 64
-Store = Float[Array, "slots blocks kv_heads BLOCK head_width"]
+"""The smallest block. Long contexts get larger ones, so that reading takes few turns of a loop."""
+_LARGEST_BLOCK = 512
+_CORE_CACHE_BYTES = 2**19
+Store = Float[Array, "slots blocks kv_heads block head_width"]
 Cache = list[tuple[Store, Store]]
 """Each layer's keys and values."""
 
 
 def empty(model: Transformer, slots: int, length: int) -> Cache:
-    arch = model.arch
-    shape = slots, -(-length // BLOCK), arch.kv_heads, BLOCK, arch.head_width
+    arch, block = model.arch, min(BLOCK * max(length // (16 * BLOCK), 1), _LARGEST_BLOCK)
+    shape = slots, -(-length // block), arch.kv_heads, block, arch.head_width
     return [
         (jnp.zeros(shape, model.dtype), jnp.zeros(shape, model.dtype)) for _ in range(arch.layers)
     ]
+
+
+@functools.partial(jax.jit, donate_argnames="cache")
+def copy_prefix(
+    cache: Cache, source: Int[Array, ""], target: Int[Array, ""], length: Int[Array, ""]
+) -> Cache:
+    """Gives one slot the first `length` tokens of another, and spoils what it held past them."""
+
+    def copy(j: Array, cache: Cache) -> Cache:
+        return jax.tree.map(
+            lambda x: jax.lax.dynamic_update_slice(
+                x, x[source, j][None, None], (target, j, 0, 0, 0)
+            ),
+            cache,
+        )
+
+    return jax.lax.fori_loop(0, -(-length // cache[0][0].shape[3]), copy, cache)
 
 
 def over_slots(
@@ -29,28 +53,61 @@ def over_slots(
 
     All rows are written before any is read, so one long prompt can fill several rows. What lies
     past a token's position is never read, which is how a branch is dropped. The work follows the
-    longest text in the batch, not the cache's size.
+    texts in the batch, not the cache's size.
     """
-    blocks = jnp.where(real, positions, 0).max() // BLOCK + 1
-
-    def write(store: Store, new: Keys) -> Store:
-        _, per_slot, kv_heads, _, width = store.shape
-        block = slots[:, None] * per_slot + positions // BLOCK
-        head = block[..., None] * kv_heads + jnp.arange(kv_heads)
-        lines = store.reshape(-1, width)
-        line = jnp.where(real[..., None], head * BLOCK + positions[..., None] % BLOCK, len(lines))
-        return lines.at[line].set(new, mode="drop").reshape(store.shape)
 
     def attend(
         q: Queries, k: Keys, v: Keys, cache: tuple[Store, Store]
     ) -> tuple[Queries, tuple[Store, Store]]:
-        keys, values = write(cache[0], k), write(cache[1], v)
-        depth = jnp.repeat(positions, q.shape[2] // k.shape[2], axis=1)[..., None]
-
-        def block(j: Array) -> tuple[Array, Array, Array]:
-            return keys[slots, j], values[slots, j], j * BLOCK + jnp.arange(BLOCK) <= depth
-
-        out, _ = attention.attend_in_blocks(attention.group(q, k.shape[2]), block, 0, blocks)
-        return attention.ungroup(out, like=q), (keys, values)
+        return _attend(q, k, v, cache, slots, positions, real)
 
     return attend
+
+
+@jax.jit
+def _attend(
+    q: Queries,
+    k: Keys,
+    v: Keys,
+    cache: tuple[Store, Store],
+    slots: Int[Array, " rows"],
+    positions: Int[Array, "rows tokens"],
+    real: Bool[Array, "rows tokens"],
+) -> tuple[Queries, tuple[Store, Store]]:
+    _, per_slot, kv_heads, size, width = cache[0].shape
+
+    def write(store: Store, new: Keys) -> Store:
+        block = slots[:, None] * per_slot + positions // size
+        head = block[..., None] * kv_heads + jnp.arange(kv_heads)
+        lines = store.reshape(-1, width)
+        line = jnp.where(real[..., None], head * size + positions[..., None] % size, len(lines))
+        return lines.at[line].set(new, mode="drop").reshape(store.shape)
+
+    keys, values = write(cache[0], k), write(cache[1], v)
+
+    def read(rows: tuple[Array, Array, Array]) -> Array:
+        queries, slots, depths = rows
+
+        def block(j: Array) -> tuple[Array, Array, Array]:
+            visible = j * size + jnp.arange(size) <= depths[..., None]
+            return keys[slots, j], values[slots, j], visible
+
+        out, _ = attention.attend_in_blocks(queries, block, 0, depths.max() // size + 1)
+        return jnp.where(depths[:, None, :, None] < 0, 0, out)
+
+    depths = jnp.repeat(jnp.where(real, positions, -1), q.shape[2] // kv_heads, axis=1)
+    together = _rows_at_once(len(q), keys)
+    groups = jax.tree.map(
+        lambda x: x.reshape(-1, together, *x.shape[1:]),
+        (attention.group(q, kv_heads), slots, depths),
+    )
+    out = jax.lax.map(read, groups)
+    return attention.ungroup(out.reshape(len(q), *out.shape[2:]), like=q), (keys, values)
+
+
+def _rows_at_once(rows: int, store: Store) -> int:
+    """A CPU reads as many rows as fit a core's cache, each group only as far as its own texts."""
+    if not on_cpu():
+        return rows
+    most = _CORE_CACHE_BYTES // (2 * store.dtype.itemsize * math.prod(store.shape[2:]))
+    return max(n for n in range(1, rows + 1) if rows % n == 0 and n <= max(most, 1))

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from comap_jax.inference.cache import Cache, over_slots
+from comap_jax.inference.lookup import guess
 from comap_jax.inference.sampling import sample
 from comap_jax.model.transformer import Transformer, Variables, head_logit, logits
 
 BURST = 32
 """The most tokens that one call of `decode` generates for a row."""
-_compiled = functools.partial(jax.jit, static_argnames="model", donate_argnames="cache")
 
 
-@_compiled
+@functools.partial(jax.jit, static_argnames="model", donate_argnames="cache")
 def prefill(
     model: Transformer,
     variables: Variables,
@@ -45,6 +45,8 @@ class Cursors(NamedTuple):
     min_head: Float[ArrayLike, " rows"]
     forced: Int[ArrayLike, "rows BURST"]
     """Tokens to give in place of samples; negative where there are none."""
+    text: Int[ArrayLike, "rows length"] | None = None
+    """All tokens so far, to take guesses from."""
 
 
 class Burst(NamedTuple):
@@ -56,7 +58,15 @@ class Burst(NamedTuple):
     """At the token that the row started from."""
 
 
-@_compiled
+class _Progress(NamedTuple):
+    """The last token of each row is not in the cache yet."""
+
+    token: Int[Array, " rows"]
+    text: Int[Array, "rows length"] | None
+    out: Burst
+
+
+@functools.partial(jax.jit, static_argnames=("model", "guesses"), donate_argnames="cache")
 def decode(
     model: Transformer,
     variables: Variables,
@@ -64,9 +74,15 @@ def decode(
     cursors: Cursors,
     stop_ids: Int[Array, " stops"],
     quorum: Int[Array, ""],
+    guesses: int = 0,
 ) -> tuple[Cache, Burst]:
-    """Generates, and stops each row, on the device. Returns once at most `quorum` rows run on."""
+    """Generates, and stops each row, on the device. Returns once at most `quorum` rows run on.
+
+    Each pass of the model reads a row's last token and `guesses` more. A guess is kept if it is
+    the very token that was sampled before it was read, so guessing changes no reply.
+    """
     c = jax.tree.map(jnp.asarray, cursors)
+    rows, lanes = jnp.arange(len(c.slot)), jnp.arange(1 + guesses)
 
     def uniform(seed: Array, position: Array) -> Array:
         return jax.random.uniform(jax.random.fold_in(jax.random.key(seed), position))
@@ -75,41 +91,72 @@ def decode(
         c.seed, c.position[:, None] + jnp.arange(BURST)
     )
 
-    def step(state: tuple[Array, Array, Cache, Burst]) -> tuple[Array, Array, Cache, Burst]:
-        i, token, cache, out = state
-        positions = (c.position + i)[:, None]
-        attend = over_slots(c.slot, positions, out.running[:, None])
-        hidden, cache = model.run(variables, token[:, None], positions, attend, cache)
+    def to_read(now: _Progress) -> Int[Array, "rows lanes"]:
+        if now.text is None:
+            return now.token[:, None]
+        guessed = guess(now.text, c.position + now.out.length, guesses)
+        forced = c.forced[rows[:, None], now.out.length[:, None] + lanes[:-1]]
+        return jnp.column_stack([now.token, jnp.where(forced >= 0, forced, guessed)])
+
+    def extend(now: _Progress, scores: Float[Array, "rows vocab"], live: Array) -> _Progress:
+        """Adds one token to each `live` row."""
+        out, i = now.out, now.out.length
+        token = sample(scores, uniforms[rows, i], c.temperature, c.top_p)
+        token = jnp.where(c.forced[rows, i] >= 0, c.forced[rows, i], token)
+        log_prob = scores[rows, token] - jax.nn.logsumexp(scores, -1)
+        ends = (i + 1 >= c.budget) | (token[:, None] == stop_ids).any(-1)
+
+        def put(array: Array, at: Array, values: Array) -> Array:
+            return array.at[rows, jnp.where(live, at, array.shape[1])].set(values, mode="drop")
+
+        out = out._replace(
+            tokens=put(out.tokens, i, token),
+            log_probs=put(out.log_probs, i, log_prob),
+            length=i + live,
+            running=out.running & ~(live & ends),
+        )
+        text = None if now.text is None else put(now.text, c.position + i + 1, token)
+        return _Progress(jnp.where(live, token, now.token), text, out)
+
+    def has_room(out: Burst) -> Bool[Array, " rows"]:
+        return out.running & (out.length < BURST)
+
+    def one_pass(state: tuple[Array, Cache, _Progress]) -> tuple[Array, Cache, _Progress]:
+        passes, cache, now = state
+        out, tokens = now.out, to_read(now)
+        offsets = out.length[:, None] + lanes
+        real = has_room(out)[:, None] & (offsets < c.budget[:, None])
+        positions = c.position[:, None] + offsets
+        hidden, cache = model.run(
+            variables, tokens, positions, over_slots(c.slot, positions, real), cache
+        )
         head = out.head
         if "head" in variables:
-            head = jnp.where(i == 0, jax.nn.sigmoid(head_logit(variables, hidden[:, 0])), head)
-        running = out.running & (head > c.min_head)
+            head = jnp.where(passes, head, jax.nn.sigmoid(head_logit(variables, hidden[:, 0])))
+        now = now._replace(out=out._replace(head=head, running=out.running & (head > c.min_head)))
+        scores = logits(variables, hidden.swapaxes(0, 1))
 
-        scores = logits(variables, hidden[:, 0])
-        token = sample(scores, uniforms[:, i], c.temperature, c.top_p)
-        token = jnp.where(c.forced[:, i] >= 0, c.forced[:, i], token)
-        log_prob = jnp.take_along_axis(scores, token[:, None], -1)[:, 0] - jax.nn.logsumexp(
-            scores, -1
-        )
-        out = Burst(
-            tokens=out.tokens.at[:, i].set(token),
-            log_probs=out.log_probs.at[:, i].set(log_prob),
-            length=out.length + running,
-            running=running & (i + 1 < c.budget) & ~(token[:, None] == stop_ids).any(-1),
-            head=head,
-        )
-        return i + 1, token, cache, out
+        def next_lane(state: tuple[Array, Array, _Progress]) -> tuple[Array, Array, _Progress]:
+            lane, live, now = state
+            now = extend(now, scores[lane], live)
+            guessed_right = (lane < guesses) & (now.token == tokens[:, lane + 1])
+            return lane + 1, live & guessed_right & has_room(now.out), now
 
-    def goes_on(state: tuple[Array, Array, Cache, Burst]) -> Array:
-        i, _, _, out = state
-        return (i == 0) | ((i < BURST) & (out.running.sum() > quorum))
+        start = jnp.int32(0), has_room(now.out), now
+        return passes + 1, cache, jax.lax.while_loop(lambda s: s[1].any(), next_lane, start)[2]
+
+    def goes_on(state: tuple[Array, Cache, _Progress]) -> Array:
+        passes, _, now = state
+        return (passes == 0) | (has_room(now.out).sum() > quorum)
 
     shape = c.forced.shape
-    start = Burst(
+    out = Burst(
         jnp.zeros(shape, jnp.int32),
         jnp.zeros(shape),
         0 * c.budget,
         c.budget > 0,
         jnp.zeros(shape[0]),
     )
-    return jax.lax.while_loop(goes_on, step, (jnp.int32(0), c.token, cache, start))[2:]
+    start = jnp.int32(0), cache, _Progress(c.token, c.text if guesses else None, out)
+    _, cache, now = jax.lax.while_loop(goes_on, one_pass, start)
+    return cache, now.out

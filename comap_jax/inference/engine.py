@@ -9,6 +9,7 @@ import numpy as np
 from comap_jax.data.tokens import shared_length
 from comap_jax.inference import cache, decoding
 from comap_jax.inference.requests import Costs, Generate, Reply
+from comap_jax.model.roles import for_decoding
 from comap_jax.model.transformer import Transformer, Variables
 
 
@@ -20,6 +21,8 @@ class Capacity:
     length: int
     rows: int
     chunk: int
+    guesses: int = 0
+    """Tokens that each pass of decoding takes from the text so far, and checks."""
 
     def bucket(self, needed: int) -> int:
         """Batches come in two sizes, so that the last few episodes do not pay for a full one."""
@@ -49,7 +52,7 @@ class Engine:
         costs: Costs | None = None,
     ) -> None:
         self.capacity, self.costs = capacity, costs or Costs()
-        self._model, self._roles = model, roles
+        self._model, self._roles = model, dict(roles)
         self._stop_ids = frozenset(stop_ids)
         self._stop_array = jax.device_put(np.array(stop_ids, np.int32))
         self._caches: dict[str, cache.Cache] = {}
@@ -74,6 +77,7 @@ class Engine:
         """Runs one batch of the role with the longest queue. Returns the replies, by slot."""
         role = max(self._queues, key=lambda name: len(self._queues[name]))
         if role not in self._caches:
+            self._roles[role] = for_decoding(self._roles[role], self._model.lora_scale)
             empty = cache.empty(self._model, self.capacity.slots, self.capacity.length)
             self._caches[role] = jax.device_put(empty, jax.local_devices()[0])
         queue, rows = self._queues[role], self.capacity.rows
@@ -84,16 +88,31 @@ class Engine:
         return [(j.slot, self._reply(j)) for j, runs in zip(jobs, running, strict=True) if not runs]
 
     def _prefill(self, role: str, jobs: list[_Job]) -> None:
-        """Brings each job's slot up to its text, but for the last token, which decoding reads."""
-        width, chunks = self.capacity.chunk, []
+        """Brings each job's slot up to its text, but for the last token, which decoding reads.
+
+        What another slot already holds, such as the opening of the same task, is copied from it.
+        """
+        width, cached, chunks = self.capacity.chunk, self._cached[role], []
         for job in jobs:
-            if not job.log_probs:
-                text = job.text[:-1]
-                known = shared_length(self._cached[role][job.slot], text)
-                chunks += [
-                    (job.slot, i, text[i : i + width]) for i in range(known, len(text), width)
-                ]
-                self.costs.prompt_tokens += len(job.text) - known
+            if job.log_probs:
+                continue
+            text = job.text[:-1]
+            known = shared_length(cached[job.slot], text)
+            if len(text) - known >= cache.BLOCK:
+                shared = [shared_length(other, text) for other in cached]
+                if max(shared) - known >= cache.BLOCK:
+                    known = max(shared)
+                    self._write(role, chunks)  # The source may be among them.
+                    where = np.int32([shared.index(known), job.slot, known])
+                    self._caches[role] = cache.copy_prefix(self._caches[role], *where)
+            chunks += [(job.slot, i, text[i : i + width]) for i in range(known, len(text), width)]
+            cached[job.slot] = text
+            self.costs.prompt_tokens += len(job.text) - known
+        self._write(role, chunks)
+
+    def _write(self, role: str, chunks: list[tuple[int, int, list[int]]]) -> None:
+        """Computes, and takes off the list, chunks of text: each a slot, a start and tokens."""
+        width = self.capacity.chunk
         while chunks:
             # A few small calls waste less than a large one that is mostly padding.
             rows = self.capacity.bucket(len(chunks) if 2 * len(chunks) > self.capacity.rows else 1)
@@ -115,6 +134,7 @@ class Engine:
             self._cursors(jobs),
             self._stop_array,
             np.int32(len(jobs) // 2),
+            self.capacity.guesses,
         )
         tokens, log_probs, counts, running, heads = (x.tolist() for x in jax.device_get(burst))
         for r, job in enumerate(jobs):
@@ -130,6 +150,7 @@ class Engine:
         rows = self.capacity.bucket(len(jobs))
         ints, floats = np.zeros((4, rows), np.int32), np.zeros((3, rows), np.float32)
         seeds, forced = np.zeros(rows, np.uint32), np.full((rows, decoding.BURST), -1, np.int32)
+        texts = np.zeros((rows, self.capacity.length), np.int32) if self.capacity.guesses else None
         for r, job in enumerate(jobs):
             request, done = job.request, len(job.log_probs)
             ints[:, r] = job.slot, job.text[-1], len(job.text) - 1, request.max_tokens - done
@@ -137,7 +158,9 @@ class Engine:
             seeds[r] = job.seed
             if ahead := request.forced[done : done + decoding.BURST]:
                 forced[r, : len(ahead)] = ahead
-        return decoding.Cursors(*ints, seeds, *floats, forced)  # type: ignore[call-arg]
+            if texts is not None:
+                texts[r, : len(job.text)] = job.text
+        return decoding.Cursors(*ints, seeds, *floats, forced, texts)  # type: ignore[call-arg]
 
     def _reply(self, job: _Job) -> Reply:
         tokens = job.text[len(job.request.prompt) :]

@@ -17,6 +17,7 @@ from comap_jax.inference import scheduler
 from comap_jax.inference.engine import Capacity, Engine
 from comap_jax.inference.requests import Generate, Program
 from comap_jax.model import attention, huggingface
+from comap_jax.model.roles import for_decoding
 from comap_jax.model.transformer import Transformer, Variables, logits
 
 _BLOCK = 64
@@ -40,6 +41,10 @@ class LanguageModel:
     @functools.cached_property
     def tokenizer(self) -> transformers.PreTrainedTokenizerBase:
         return transformers.AutoTokenizer.from_pretrained(self.checkpoint.folder)
+
+    @functools.cached_property
+    def _for_decoding(self) -> Variables:
+        return for_decoding(self.variables)
 
     def logits(self, token_ids: Sequence[int]) -> Float[Array, "tokens vocab"]:
         """Returns the next-token logits after each token, in float32."""
@@ -75,7 +80,7 @@ class LanguageModel:
         length = max(1 << (max(map(len, texts)) + max_new_tokens - 1).bit_length(), _BLOCK)
         stops = self.checkpoint.stop_ids if stop_ids is None else stop_ids
         capacity = Capacity(slots, length, rows=slots, chunk=32)
-        engine = Engine(self.model, {"model": self.variables}, capacity, stops)
+        engine = Engine(self.model, {"model": self._for_decoding}, capacity, stops)
         jobs = [scheduler.Job(continuation(t), seed_of(seed, i)) for i, t in enumerate(texts)]
         return [tokens for _, tokens in sorted(scheduler.run(engine, jobs))]
 

@@ -58,7 +58,7 @@ class Harness:
         """Returns an engine for the roles of `state`. Its caches are freed with it."""
         rollout, length = self.config.rollout, self.config.prompt.context_length
         slots = slots or rollout.slots
-        capacity = Capacity(slots, length, min(rollout.rows, slots), rollout.chunk)
+        capacity = Capacity(slots, length, min(rollout.rows, slots), rollout.chunk, rollout.guesses)
         roles = {role: on_first_device({**self.frozen, **w}) for role, w in state.items()}
         return Engine(self.model, roles, capacity, self.chat.stop_ids, self.costs)
 

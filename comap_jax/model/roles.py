@@ -5,7 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
-from comap_jax.model.transformer import Variables
+from comap_jax.model.transformer import Variables, on_cpu
+
+_WORTH_TRANSPOSING = range(2**24, 2**32)  # Bytes: more than a CPU's cache, and cheap to hold twice.
 
 
 def split(params: Variables, lora_rank: int, seed: int) -> tuple[Variables, Variables]:
@@ -27,3 +29,23 @@ def split(params: Variables, lora_rank: int, seed: int) -> tuple[Variables, Vari
             adapters[*module, "a"] = jnp.asarray(a, jnp.float32)
             adapters[*module, "b"] = jnp.zeros((lora_rank, outputs))
     return {"params": params}, {"lora": traverse_util.unflatten_dict(adapters), "head": head}
+
+
+def for_decoding(variables: Variables, lora_scale: float = 1.0) -> Variables:
+    """On a CPU, returns a copy that decodes about twice as fast.
+
+    Each matrix is transposed, and in float32 its adapter is added to it. In bfloat16 that would
+    round most of the adapter away.
+    """
+    flat = traverse_util.flatten_dict(variables)
+    kernels = {path[1:-1]: x for path, x in flat.items() if path[-1] == "kernel"}
+    if not on_cpu() or sum(x.nbytes for x in kernels.values()) not in _WORTH_TRANSPOSING:
+        return variables
+    for module, kernel in kernels.items():
+        del flat["params", *module, "kernel"]
+        if kernel.dtype == jnp.float32 and ("lora", *module, "a") in flat:
+            kernel += (
+                lora_scale * flat.pop(("lora", *module, "a")) @ flat.pop(("lora", *module, "b"))
+            )
+        flat["params", *module, "rows"] = kernel.T
+    return traverse_util.unflatten_dict(flat)

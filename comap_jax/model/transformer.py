@@ -24,13 +24,34 @@ Hidden = Float[Array, "rows tokens width"]
 Rotation = Float[Array, "2 rows tokens 1 half_head_width"]
 Attend = Callable[[Queries, Keys, Keys, Any], tuple[Queries, Any]]
 """Maps queries, keys, values and one layer's cache to the attention output and the new cache."""
+_FEW_TOKENS = 64
+
+
+def on_cpu() -> bool:
+    """Whether the step that is being traced is for a CPU."""
+    return jax.default_backend() == "cpu"
 
 
 def dot(subscripts: str, a: Array, b: Array, out: DTypeLike | None = None) -> Array:
     """An einsum in which float32 means float32: GPUs and TPUs round their inputs by default."""
     # A CPU is exact anyway, and asking for it there rules out XLA's faster kernels.
-    precision = "highest" if a.dtype == jnp.float32 and jax.default_backend() != "cpu" else None
+    precision = "highest" if a.dtype == jnp.float32 and not on_cpu() else None
     return jnp.einsum(subscripts, a, b, precision=precision, preferred_element_type=out)
+
+
+def dot_rows(
+    x: Float[Array, "*n inputs"], rows: Float[Array, "outputs inputs"], out: DTypeLike | None = None
+) -> Float[Array, "*n outputs"]:
+    """`x @ rows.T`.
+
+    XLA's CPU kernels repack their right operand at every call, which for a few tokens takes longer
+    than the product. So the weights go on the left, and a barrier keeps them there.
+    """
+    flat = x.reshape(-1, x.shape[-1])
+    if not on_cpu() or len(flat) > _FEW_TOKENS:
+        return dot("...i,oi->...o", x, rows, out)
+    y = jax.lax.optimization_barrier(dot("oi,ti->ot", rows, flat, out))
+    return y.T.reshape(*x.shape[:-1], -1)
 
 
 def rotation(arch: Architecture, positions: Int[Array, "rows tokens"]) -> Rotation:
@@ -65,7 +86,10 @@ class RMSNorm(nn.Module):
 
 
 class Projection(nn.Module):
-    """A matrix, plus its low-rank adapter if the `lora` collection holds one."""
+    """A matrix, plus its low-rank adapter if the `lora` collection holds one.
+
+    The matrix is `kernel`, or else its transpose, `rows`: see `roles.for_decoding`.
+    """
 
     features: int
     lora_scale: float
@@ -73,9 +97,12 @@ class Projection(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch features"]:
-        init = nn.initializers.variance_scaling(1 / 3, "fan_in", "normal")
-        kernel = self.param("kernel", init, (x.shape[-1], self.features))
-        y = dot("...i,io->...o", x, kernel.astype(x.dtype))
+        if self.has_variable("params", "rows"):
+            y = dot_rows(x, self.get_variable("params", "rows").astype(x.dtype))
+        else:
+            init = nn.initializers.variance_scaling(1 / 3, "fan_in", "normal")
+            kernel = self.param("kernel", init, (x.shape[-1], self.features))
+            y = dot("...i,io->...o", x, kernel.astype(x.dtype))
         if self.has_variable("lora", "a"):
             a, b = (jnp.asarray(self.get_variable("lora", name), x.dtype) for name in "ab")
             x = nn.Dropout(self.lora_dropout, deterministic=not self.has_rng("dropout"))(x)
@@ -159,7 +186,7 @@ def logits(variables: Variables, hidden: Float[Array, "*n width"]) -> Float[Arra
     """The action head: next-token logits, in float32."""
     params = variables["params"]
     table = params.get("unembedding", params["embedding"]).astype(hidden.dtype)
-    return dot("...d,vd->...v", hidden, table, out=jnp.float32)
+    return dot_rows(hidden, table, out=jnp.float32)
 
 
 def head_logit(variables: Variables, hidden: Float[Array, "*n width"]) -> Float[Array, "*n"]:

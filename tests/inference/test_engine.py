@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import scipy.special
@@ -8,6 +10,8 @@ from comap_jax.inference.requests import Generate
 from tests import tiny
 
 CAPACITY = Capacity(slots=6, length=tiny.PLAIN_LENGTH, rows=4, chunk=8)
+GUESSING = dataclasses.replace(CAPACITY, guesses=3)
+LARGE_BLOCKS = dataclasses.replace(CAPACITY, slots=2, rows=2, length=2048)
 ROLES = {"a": tiny.variables(1), "b": tiny.variables(2)}
 
 
@@ -37,10 +41,11 @@ def episode(rng):
     return script
 
 
-def test_cached_acting_equals_reading_everything_again():
+@pytest.mark.parametrize("capacity", [CAPACITY, GUESSING, LARGE_BLOCKS])
+def test_cached_acting_equals_reading_everything_again(capacity):
     rng = np.random.default_rng(0)
     scripts = [episode(rng) for _ in range(9)]
-    for script, replies in zip(scripts, serve(scripts)[0], strict=True):
+    for script, replies in zip(scripts, serve(scripts, capacity=capacity)[0], strict=True):
         for request, reply in zip(script, replies, strict=True):
             variables, last = ROLES[request.role], len(request.prompt) - 1
             assert reply.tokens == tiny.greedy(variables, request.prompt, request.max_tokens)
@@ -72,6 +77,35 @@ def test_samples_do_not_depend_on_slot_batch_or_order():
     assert tokens(scripts[::-1], seeds[::-1]) == together[::-1]
     assert [tokens([x], [s])[0] for x, s in zip(scripts, seeds, strict=True)] == together
     assert tokens(scripts[:1], [99]) != together[:1]
+
+
+@pytest.mark.parametrize("temperature", [0.0, 0.3, 1.0])
+def test_guessing_changes_no_reply(temperature):
+    """A random model soon loops, so many guesses are right, up to and past a stop or a budget."""
+    rng = np.random.default_rng(3)
+    scripts = [
+        [
+            Generate(
+                "a", tiny.tokens(rng, 5) * 4, int(n), temperature, forced=tiny.tokens(rng, n % 4)
+            )
+        ]
+        for n in rng.integers(1, 80, 24)
+    ]
+    seeds = list(range(len(scripts)))
+    plain, guessed = (serve(scripts, seeds, (7,), c)[0] for c in (CAPACITY, GUESSING))
+    assert {reply.stop for (reply,) in plain} == {7, None}
+    for (a,), (b,) in zip(plain, guessed, strict=True):
+        assert (a.tokens, a.stop) == (b.tokens, b.stop)
+        np.testing.assert_allclose([a.head, *a.log_probs], [b.head, *b.log_probs], atol=1e-4)
+
+
+def test_rollouts_of_one_task_compute_its_opening_once():
+    opening = tiny.tokens(np.random.default_rng(4), 130)
+    requests = [Generate("a", (*opening, i, i), 3) for i in range(6)]
+    replies, engine = serve([[request] for request in requests])
+    assert engine.costs.prompt_tokens == len(opening) + 2 * len(requests)
+    for request, (reply,) in zip(requests, replies, strict=True):
+        assert reply.tokens == tiny.greedy(ROLES["a"], request.prompt, 3)
 
 
 def test_a_stop_token_ends_the_reply_and_is_not_part_of_it():

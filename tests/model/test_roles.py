@@ -3,6 +3,7 @@ import copy
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from comap_jax.model import roles
 from comap_jax.model.transformer import head_logit
@@ -29,6 +30,19 @@ def test_adapters_equal_their_product_added_to_each_matrix():
             merged[layer][name]["kernel"] += 2.0 * adapter["a"] @ adapter["b"]
     expected = tiny.read({"params": merged, "head": role["head"]}, TEXT)[0]
     np.testing.assert_allclose(tiny.read(frozen | role, TEXT)[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_weights_laid_out_for_decoding_give_the_same_logits(monkeypatch, dtype):
+    monkeypatch.setattr(roles, "_WORTH_TRANSPOSING", range(2**32))
+    frozen, role = tiny.weights(1, lora_rank=2)
+    variables = jax.tree.map(lambda x: x.astype(dtype), frozen) | role
+    decoding = roles.for_decoding(variables, tiny.MODEL.lora_scale)
+    assert "rows" in decoding["params"]["layer_0"]["down"]
+    assert ("lora" in decoding) == (dtype == "bfloat16")
+    np.testing.assert_allclose(
+        tiny.read(decoding, TEXT)[0], tiny.read(variables, TEXT)[0], atol=1e-4
+    )
 
 
 def test_trained_weights_are_float32_over_a_bfloat16_backbone():
