@@ -19,7 +19,7 @@ class Rows(NamedTuple):
     tokens: Ints
     positions: Ints
     ends: Ints
-    sources: Ints
+    sources: Int[np.ndarray | Array, "rows targets"]
     """For each target, the token that predicts it."""
 
 
@@ -34,23 +34,31 @@ class Batch(NamedTuple):
 
 
 def make_batch(
-    rows: Sequence[Sequence[Tree]], shape: tuple[int, int], scales: Mapping[str, float]
+    rows: Sequence[Sequence[Tree]],
+    shape: tuple[int, int],
+    scales: Mapping[str, float],
+    step: int | None = None,
 ) -> Batch:
-    """Pads `rows` to `shape`. `scales` names the terms, and multiplies the weights of each."""
-    student, teacher, targets = _padding(shape), _padding(shape), np.zeros(shape, np.int32)
+    """Pads `rows` to `shape`, or their tokens only to a multiple of `step`.
+
+    `scales` names the terms, and multiplies the weights of each.
+    """
+    student = _padding([[tree.student for tree in row] for row in rows], shape, step)
+    teacher = _padding([[tree.teacher for tree in row] for row in rows], shape, step)
+    targets = np.zeros(shape, np.int32)
     weights = {term: np.zeros(shape, np.float32) for term in scales}
     for r, trees in enumerate(rows):
         by_term: dict[str, list[tuple[int, int, int, float]]] = collections.defaultdict(list)
-        offset = 0
+        s0 = t0 = 0
         for tree in trees:
-            _write(student, r, offset, tree.student)
-            _write(teacher, r, offset, tree.teacher)
+            _write(student, r, s0, tree.student)
+            _write(teacher, r, t0, tree.teacher)
             taught = iter(tree.teacher.sources)
             for example, sources in zip(tree.examples, tree.student.sources, strict=True):
-                teachers = sources if example.teacher_prompt is None else next(taught)
+                teachers = [0] * len(sources) if example.teacher_prompt is None else next(taught)
                 each = zip(sources, teachers, example.target, example.token_weights, strict=True)
-                by_term[example.term] += [(offset + s, offset + t, y, w) for s, t, y, w in each]
-            offset += tree.size
+                by_term[example.term] += [(s0 + s, t0 + t, y, w) for s, t, y, w in each]
+            s0, t0 = s0 + len(tree.student.tokens), t0 + len(tree.teacher.tokens)
 
         start = 0
         for term, entries in by_term.items():
@@ -61,10 +69,14 @@ def make_batch(
     return Batch(student, teacher, targets, {t: weights[t] * scales[t] for t in scales})
 
 
-def _padding(shape: tuple[int, int]) -> Rows:
-    tokens, positions, sources = np.zeros((3, *shape), np.int32)
-    ends = np.tile(np.arange(1, shape[1] + 1, dtype=np.int32), (shape[0], 1))
-    return Rows(tokens, positions, ends, sources)
+def _padding(layouts: list[list[Layout]], shape: tuple[int, int], step: int | None) -> Rows:
+    rows, length = shape
+    if step:
+        longest = max((sum(len(layout.tokens) for layout in row) for row in layouts), default=0)
+        length = max(longest + -longest % step, step)
+    tokens, positions = np.zeros((2, rows, length), np.int32)
+    ends = np.tile(np.arange(1, length + 1, dtype=np.int32), (rows, 1))
+    return Rows(tokens, positions, ends, np.zeros(shape, np.int32))
 
 
 def _write(rows: Rows, r: int, offset: int, layout: Layout) -> None:

@@ -39,6 +39,8 @@ class Packer:
     rows: int
     length: int
     terms: tuple[str, ...]
+    step: int | None = None
+    """If given, rows are padded only to a multiple of it."""
 
     def exact(self, episodes: Lessons, steps: int) -> Iterator[Update]:
         """Yields updates of exactly `steps` decision steps, but for the last."""
@@ -94,7 +96,7 @@ class Packer:
         steps, trees = _steps(rows), [[piece.tree for piece in row] for row in rows]
         scales = {term: scale / steps for term, scale in scales.items()}
         batches = [
-            make_batch(trees[i : i + self.rows], (self.rows, self.length), scales)
+            make_batch(trees[i : i + self.rows], (self.rows, self.length), scales, self.step)
             for i in range(0, len(trees), self.rows)
         ]
         return Update(batches, steps, sum(len(t.student.tokens) for row in trees for t in row))

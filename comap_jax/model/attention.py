@@ -21,6 +21,7 @@ Grouped = Float[Array, "rows kv_heads queries head_width"]
 """Heads first. The query heads that share a key head are folded into the token axis."""
 KeyBlock = Float[Array, "rows kv_heads keys head_width"]
 Visible = Bool[Array, "rows queries keys"]
+TreeAttention = Callable[[Queries, Keys, Keys, Ends, int], Queries]
 
 HIDDEN_SCORE = -1e30  # Finite, so that a block with nothing visible gives no NaN.
 
@@ -157,6 +158,6 @@ def tree_attention(q: Queries, k: Keys, v: Keys, ends: Ends, block: int) -> Quer
     return ungroup(_join(_blockwise(queries, keys, values, ends)), like=q)
 
 
-def over_trees(ends: Ends, block: int) -> Attend:
+def over_trees(ends: Ends, block: int, attention: TreeAttention = tree_attention) -> Attend:
     """Returns the `attend` of rows of trees. It keeps no cache."""
-    return lambda q, k, v, cache: (tree_attention(q, k, v, ends, block), cache)
+    return lambda q, k, v, cache: (attention(q, k, v, ends, block), cache)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from comap_jax.data.batches import Batch, Rows
-from comap_jax.model.attention import over_trees
+from comap_jax.model.attention import TreeAttention, over_trees, tree_attention
 from comap_jax.model.transformer import Hidden, Transformer, Variables
 from comap_jax.training.losses import Objective, Reading, Scalar
 
@@ -20,6 +20,7 @@ class Reader:
     model: Transformer
     block: int
     loss_chunk: int
+    attention: TreeAttention = tree_attention
 
     def __call__(
         self,
@@ -35,7 +36,7 @@ class Reader:
         return Reading(batch, self.loss_chunk, (student, hidden), taught)
 
     def _hidden(self, variables: Variables, rows: Rows, dropout: jax.Array | None = None) -> Hidden:
-        attend = over_trees(jnp.asarray(rows.ends), self.block)
+        attend = over_trees(jnp.asarray(rows.ends), self.block, self.attention)
         rngs = {} if dropout is None else {"dropout": dropout}
         hidden, _ = self.model.run(variables, rows.tokens, rows.positions, attend, rngs=rngs)
         return jax.vmap(lambda row, sources: row[sources])(hidden, rows.sources)

@@ -14,6 +14,7 @@ from comap_jax.data.packing import Lessons, Packer
 from comap_jax.data.tasks import seed_of
 from comap_jax.data.trees import Example
 from comap_jax.errors import UserError
+from comap_jax.model.attention import TreeAttention, tree_attention
 from comap_jax.model.transformer import Transformer, Variables
 from comap_jax.training import steps
 from comap_jax.training.ema import ema
@@ -32,7 +33,9 @@ class Trainer:
     ) -> None:
         self._config, self._mesh = config, mesh
         self._frozen = jax.device_put(frozen, everywhere(mesh))
-        self._read = steps.Reader(model, config.train.block, config.train.loss_chunk)
+        self._read = steps.Reader(
+            model, config.train.block, config.train.loss_chunk, _attention(config, mesh)
+        )
         self._optimizer = make_optimizer(config.optimizer)
         self._init = jax.jit(self._optimizer.init, out_shardings=everywhere(mesh))
 
@@ -102,7 +105,16 @@ class Trainer:
 
     def _packer(self, terms: tuple[str, ...]) -> Packer:
         train, devices = self._config.train, self._mesh.size
-        return Packer(math.ceil(train.rows / devices) * devices, train.row_length, terms)
+        rows = math.ceil(train.rows / devices) * devices
+        return Packer(rows, train.row_length, terms, train.row_step)
+
+
+def _attention(config: ConfigDict, mesh: Mesh) -> TreeAttention:
+    if config.train.attention == "blockwise":
+        return tree_attention
+    from comap_jax.model.kernels.sharded import ShardedKernel  # Pallas is slow to import.
+
+    return ShardedKernel(mesh, mesh.devices.flat[0].platform)
 
 
 @jax.jit

@@ -13,8 +13,9 @@ from comap_jax.data.packing import Packer
 from comap_jax.data.trees import Example
 from comap_jax.errors import UserError
 from comap_jax.methods.comap.losses import PolicyLoss, WorldModelLoss
+from comap_jax.model.kernels.sharded import ShardedKernel
 from comap_jax.training import steps
-from comap_jax.training.mesh import make_mesh
+from comap_jax.training.mesh import by_rows, make_mesh
 from comap_jax.training.trainer import Trainer
 from tests import tiny
 
@@ -99,9 +100,10 @@ def test_trees_give_the_loss_and_gradient_of_plain_rows(objective, coefficients)
     expected_loss, expected = jax.jit(jax.value_and_grad(loss))(STUDENT)
     remat = dataclasses.replace(READ, model=tiny.MODEL.clone(remat=True))
     # Short rows split trees over several uneven microbatches; long ones hold all, and padding.
-    for read, rows, length in [(READ, 1, 64), (remat, 2, 256)]:
-        (update,) = Packer(rows, length, objective.terms).exact(lessons, 100)
+    for read, rows, length, step in [(READ, 1, 64, None), (remat, 2, 512, 16)]:
+        (update,) = Packer(rows, length, objective.terms, step).exact(lessons, 100)
         assert (len(update.batches) > 1) == (length == 64)
+        assert (update.batches[0].student.tokens.shape[1] < length) == bool(step)
         shares = [
             steps.gradient(read, objective, FROZEN, STUDENT, TEACHER, batch, np.uint32(0))
             for batch in update.batches
@@ -141,6 +143,24 @@ def test_a_mesh_of_two_gives_the_update_of_one():
     (one, _, (row,)), (two, _, (other,)) = fit(POLICY, devices=1), fit(POLICY, devices=2)
     assert other == pytest.approx(row, rel=1e-4)
     chex.assert_trees_all_close(jax.device_get(one), jax.device_get(two), atol=1e-4)
+
+
+def test_a_kernel_on_a_mesh_gives_the_gradient_of_plain_jax():
+    mesh = make_mesh(jax.devices()[:2])
+    batch = next(Packer(2, 64, POLICY.terms).exact(episodes(POLICY), 100)).batches[0]
+    batch = jax.device_put(batch, by_rows(mesh))
+    kernel = dataclasses.replace(READ, attention=ShardedKernel(mesh, "gpu", interpret=True))
+    found, expected = (
+        steps.gradient(read, POLICY, FROZEN, STUDENT, None, batch, np.uint32(0))
+        for read in (kernel, READ)
+    )
+    chex.assert_trees_all_close(found, expected, atol=2e-5)
+
+
+def test_a_kernel_is_refused_on_a_cpu():
+    mesh, config = make_mesh(jax.devices("cpu")), resolve({"train.attention": "pallas"})
+    with pytest.raises(UserError, match="needs a TPU or a GPU, not a cpu"):
+        Trainer(tiny.MODEL, FROZEN, mesh, config)
 
 
 def test_the_teacher_follows_each_update():
