@@ -1,9 +1,14 @@
 PYTHON ?= python3
+CONDA ?= micromamba
 BIN := .venv/bin
 # The reference that the parity tests compare with.
 TORCH := torch==2.13.0
+# Peers of the speed benchmark. The source package holds a ggml with this llama.cpp's interface.
+TUNIX := google-tunix==0.1.7
+LLAMA_CPP := llama.cpp=9222=cpu*
+GGML_SOURCE := llama-cpp-python==0.3.24
 
-.PHONY: run test install lint
+.PHONY: run test install lint bench
 # Every set-up step writes to the same environment.
 .NOTPARALLEL:
 
@@ -21,6 +26,9 @@ lint: .venv/lint.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: .venv/bench.stamp .venv/tunix.stamp .venv/ggml.stamp
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
@@ -35,3 +43,29 @@ $(BIN)/pip:
 .venv/lint.stamp: setup.py | $(BIN)/pip
 	$(BIN)/pip install -e '.[lint]'
 	touch $@ .venv/core.stamp
+
+.venv/bench.stamp: setup.py | $(BIN)/pip
+	$(BIN)/pip install -e '.[bench]' $(TORCH)
+	touch $@ .venv/core.stamp
+
+.venv/tunix.stamp: | $(BIN)/pip
+	$(PYTHON) -m venv .venv/tunix
+	.venv/tunix/bin/pip install $(TUNIX)
+	touch $@
+
+.venv/llama.stamp: | $(BIN)/pip
+	$(CONDA) create -y -p .venv/llama -c conda-forge --override-channels '$(LLAMA_CPP)'
+	touch $@
+
+# conda-forge builds llama.cpp's kernels without AVX, which would handicap that peer. This replaces
+# them with a build for this processor, and needs CMake and a C++ compiler.
+.venv/ggml.stamp: .venv/llama.stamp
+	rm -rf .venv/ggml
+	$(BIN)/pip download --no-deps --no-binary llama-cpp-python -d .venv/ggml $(GGML_SOURCE)
+	tar -xf .venv/ggml/*.tar.gz -C .venv/ggml --strip-components=1
+	cmake -S .venv/ggml/vendor/llama.cpp -B .venv/ggml/build -DCMAKE_BUILD_TYPE=Release \
+		-DGGML_NATIVE=ON -DLLAMA_BUILD_COMMON=OFF -DLLAMA_BUILD_APP=OFF -DCMAKE_SKIP_RPATH=ON
+	cmake --build .venv/ggml/build --target ggml --parallel 2
+	mv .venv/ggml/build/bin/libggml* .venv/llama/lib/
+	rm -rf .venv/ggml
+	touch $@

@@ -41,6 +41,7 @@ setup(
     ],
     extras_require={
         "test": ["pytest", "pytest-xdist", "scipy", "torch"],
+        "bench": ["gguf", "peft", "torch"],
         "lint": ["import-linter", "mypy", "ruff"],
         "alfworld": ["alfworld>=0.4"],
         "cuda": [f"jax[cuda12]{JAX_VERSIONS}"],

@@ -1,0 +1,105 @@
+"""Runs each side in turn, and writes `results.json`. `make bench` sets the peers up first."""
+
+import argparse
+import json
+import os
+import platform
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks.speed import summary
+from benchmarks.speed.protocol import Workload
+from comap_jax import UserError
+from comap_jax.config import DTYPES
+
+ROOT = Path(__file__).parents[2]
+SIDES = (
+    "peers.stepwise",
+    "peers.batched",
+    "ours.acting",
+    "peers.llama_cpp",
+    "ours.decoding",
+    "peers.tunix_sampler",
+    "peak",
+    "ours.training",
+    "peers.peft_rows",
+    "ours.scaling",
+)
+"""Close rivals are neighbours, since a machine's speed drifts."""
+
+
+def main() -> int:
+    args = _parser().parse_args()
+    start, output = time.monotonic(), args.output.resolve()
+    output.mkdir(parents=True, exist_ok=True)
+    workload = output / "workload.json"
+    with ProcessPoolExecutor(1) as pool:
+        work = pool.submit(prepare, args, output, _cores()).result()
+    workload.write_text(json.dumps(work), encoding="utf-8")
+
+    sides: dict[str, summary.Record] = {}
+    for side in args.sides:
+        sides[side] = run(side, workload, output / f"{side}.json")
+        print(f"{side}: {summary.rate(sides[side]['rates']):.4g} a second", flush=True)
+
+    figures = summary.summarise(sides, args.dtype)
+    results = {
+        "format_version": 1,
+        **figures,
+        "setting": {key: getattr(args, key) for key in ("model", "dtype", "random_weights")},
+        "machine": {"platform": platform.platform(), "cores": _cores()},
+        "minutes": (time.monotonic() - start) / 60,
+        "sides": {s: {k: v for k, v in r.items() if k != "outputs"} for s, r in sides.items()},
+    }
+    (output / "results.json").write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
+    for key, figure in figures.items():
+        print(
+            f"{key}: {figure['ratio']:.2f}", "" if figure.get("agree", True) else "OUTPUTS DIFFER"
+        )
+    print(f"All figures: {output / 'results.json'}")
+    return 0 if all(figure.get("agree", True) for figure in figures.values()) else 1
+
+
+def prepare(args: argparse.Namespace, output: Path, threads: int) -> Workload:
+    """Runs in a process of its own, since a side inherits this one's peak of memory."""
+    from benchmarks.speed.preparation import build
+
+    return build(args, output, threads)
+
+
+def run(side: str, workload: Path, result: Path) -> summary.Record:
+    """No side finds a step compiled by an earlier run."""
+    python = ROOT / ".venv/tunix/bin/python" if side == "peers.tunix_sampler" else sys.executable
+    environment = {**os.environ, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    modules = ["peers.gguf_file", side] if side == "peers.llama_cpp" else [side]
+    for module in modules:
+        command = [python, "-m", f"benchmarks.speed.{module}", workload, result]
+        subprocess.run(command, cwd=ROOT, env=environment, check=True)
+    return json.loads(result.read_bytes())
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    add = parser.add_argument
+    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a hub id or a folder")
+    add("--random-weights", action="store_true", help="use only the model's shapes and tokenizer")
+    add("--dtype", default="float32", choices=DTYPES)
+    add("--remat", action="store_true", help="recompute layers for their gradients, on all sides")
+    add("--episodes", default=6, type=int, choices=range(1, 257), metavar="1..256")
+    add("--sides", default=SIDES, choices=SIDES, nargs="+", metavar="SIDE", help=" ".join(SIDES))
+    add("--output", default=Path("runs/bench"), type=Path)
+    return parser
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (UserError, subprocess.CalledProcessError) as error:
+        sys.exit(f"error: {error}")

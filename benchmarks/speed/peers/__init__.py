@@ -1,0 +1,1 @@
+"""One file for each peer, at the best settings found for it."""
