@@ -53,9 +53,10 @@ class Games:
         return [list(replay[SHORTEST][0].tokens[-length:]) for replay in replays]
 
     def training(self, steps: int) -> dict[str, list[list[dict[str, Any]]]]:
-        """One update for each role: consecutive steps, from the shortest history on."""
-        replay = next(r for r in self._replays() if len(r) >= SHORTEST + steps)
-        played = [self._experience(*step) for step in replay[SHORTEST : SHORTEST + steps]]
+        """One update for each role: consecutive steps, midway between the two lengths."""
+        start = (SHORTEST + LONGEST - steps) // 2
+        replay = next(r for r in self._replays() if len(r) >= start + steps)
+        played = [self._experience(*step) for step in replay[start : start + steps]]
         write = LessonWriter(self._transcript, CONFIG.method, random.Random(0))
         writers = {POLICY: write.for_policy, WORLD_MODEL: write.for_world_model}
         return {

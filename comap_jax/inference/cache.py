@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from comap_jax.model import attention
-from comap_jax.model.transformer import Attend, Keys, Queries, Transformer, on_cpu
+from comap_jax.model.products import on_cpu
+from comap_jax.model.transformer import Attend, Keys, Queries, Transformer
 
 BLOCK = 64
 """The smallest block. Long contexts get larger ones, so that reading takes few turns of a loop."""
@@ -20,7 +21,7 @@ Cache = list[tuple[Store, Store]]
 
 
 def empty(model: Transformer, slots: int, length: int) -> Cache:
-    arch, block = model.arch, min(BLOCK * max(length // (16 * BLOCK), 1), _LARGEST_BLOCK)
+    arch, block = model.arch, min(BLOCK * math.ceil(length / (16 * BLOCK)), _LARGEST_BLOCK)
     shape = slots, -(-length // block), arch.kv_heads, block, arch.head_width
     return [
         (jnp.zeros(shape, model.dtype), jnp.zeros(shape, model.dtype)) for _ in range(arch.layers)

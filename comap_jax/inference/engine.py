@@ -92,7 +92,8 @@ class Engine:
 
         What another slot already holds, such as the opening of the same task, is copied from it.
         """
-        width, cached, chunks = self.capacity.chunk, self._cached[role], []
+        width, cached = self.capacity.chunk, self._cached[role]
+        chunks: list[tuple[int, int, list[int]]] = []
         for job in jobs:
             if job.log_probs:
                 continue
@@ -103,7 +104,7 @@ class Engine:
                 if max(shared) - known >= cache.BLOCK:
                     known = max(shared)
                     self._write(role, chunks)  # The source may be among them.
-                    where = np.int32([shared.index(known), job.slot, known])
+                    where = np.array([shared.index(known), job.slot, known], np.int32)
                     self._caches[role] = cache.copy_prefix(self._caches[role], *where)
             chunks += [(job.slot, i, text[i : i + width]) for i in range(known, len(text), width)]
             cached[job.slot] = text

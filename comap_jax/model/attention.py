@@ -14,7 +14,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from comap_jax.model.transformer import Attend, Keys, Queries, dot
+from comap_jax.model.products import dot
+from comap_jax.model.transformer import Attend, Keys, Queries
 
 Ends = Int[Array, "rows tokens"]
 Grouped = Float[Array, "rows kv_heads queries head_width"]
@@ -120,6 +121,8 @@ def _backward(saved: tuple[Array, ...], d_out: Array) -> tuple[Array, Array, Arr
 
     def query_block(d_kv: tuple[Array, Array], xs: tuple[Array, ...]) -> tuple[Any, Array]:
         i, first, q_i, d_out_i, log_total_i, centre = xs
+        # A CPU is twice as fast at a product that sums over its left operand's last axis.
+        q_across, d_out_across = jax.lax.optimization_barrier((q_i.mT, d_out_i.mT))
 
         def key_block(j: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             d_q, d_k, d_v = carry
@@ -128,8 +131,8 @@ def _backward(saved: tuple[Array, ...], d_out: Array) -> tuple[Array, Array, Arr
             d_scores *= q.shape[-1] ** -0.5
             return (
                 d_q + _dot("rhqk,rhkd->rhqd", d_scores, k[j]),
-                _add_at(d_k, j, _dot("rhqk,rhqd->rhkd", d_scores, q_i)),
-                _add_at(d_v, j, _dot("rhqk,rhqd->rhkd", weights, d_out_i)),
+                _add_at(d_k, j, _dot("rhdq,rhqk->rhdk", q_across, d_scores.astype(q.dtype))),
+                _add_at(d_v, j, _dot("rhdq,rhqk->rhdk", d_out_across, weights.astype(v.dtype))),
             )
 
         d_q, d_k, d_v = jax.lax.fori_loop(first, i + 1, key_block, (jnp.zeros(q_i.shape), *d_kv))
@@ -137,8 +140,8 @@ def _backward(saved: tuple[Array, ...], d_out: Array) -> tuple[Array, Array, Arr
 
     centres = jnp.sum(d_out * out, axis=-1, keepdims=True)
     xs = jnp.arange(len(q)), _first_blocks(ends, size), q, d_out.astype(v.dtype), log_total, centres
-    (d_k, d_v), d_q = jax.lax.scan(query_block, (jnp.zeros(k.shape), jnp.zeros(v.shape)), xs)
-    return d_q.astype(q.dtype), d_k.astype(k.dtype), d_v.astype(v.dtype), None
+    (d_k, d_v), d_q = jax.lax.scan(query_block, (jnp.zeros(k.mT.shape),) * 2, xs)
+    return d_q.astype(q.dtype), d_k.mT.astype(k.dtype), d_v.mT.astype(v.dtype), None
 
 
 def _add_at(blocks: Array, j: Array, block: Array) -> Array:

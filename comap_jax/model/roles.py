@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
-from comap_jax.model.transformer import Variables, on_cpu
+from comap_jax.model.products import on_cpu
+from comap_jax.model.transformer import Variables
 
 _WORTH_TRANSPOSING = range(2**24, 2**32)  # Bytes: more than a CPU's cache, and cheap to hold twice.
 

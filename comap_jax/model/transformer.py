@@ -13,9 +13,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, DTypeLike, Float, Int
+from jaxtyping import Array, Float, Int
 
 from comap_jax.model.architecture import Architecture
+from comap_jax.model.products import dot, dot_rows, dot_thin
 
 Variables = dict[str, Any]
 Queries = Float[Array, "rows tokens heads head_width"]
@@ -24,34 +25,6 @@ Hidden = Float[Array, "rows tokens width"]
 Rotation = Float[Array, "2 rows tokens 1 half_head_width"]
 Attend = Callable[[Queries, Keys, Keys, Any], tuple[Queries, Any]]
 """Maps queries, keys, values and one layer's cache to the attention output and the new cache."""
-_FEW_TOKENS = 64
-
-
-def on_cpu() -> bool:
-    """Whether the step that is being traced is for a CPU."""
-    return jax.default_backend() == "cpu"
-
-
-def dot(subscripts: str, a: Array, b: Array, out: DTypeLike | None = None) -> Array:
-    """An einsum in which float32 means float32: GPUs and TPUs round their inputs by default."""
-    # A CPU is exact anyway, and asking for it there rules out XLA's faster kernels.
-    precision = "highest" if a.dtype == jnp.float32 and not on_cpu() else None
-    return jnp.einsum(subscripts, a, b, precision=precision, preferred_element_type=out)
-
-
-def dot_rows(
-    x: Float[Array, "*n inputs"], rows: Float[Array, "outputs inputs"], out: DTypeLike | None = None
-) -> Float[Array, "*n outputs"]:
-    """`x @ rows.T`.
-
-    XLA's CPU kernels repack their right operand at every call, which for a few tokens takes longer
-    than the product. So the weights go on the left, and a barrier keeps them there.
-    """
-    flat = x.reshape(-1, x.shape[-1])
-    if not on_cpu() or len(flat) > _FEW_TOKENS:
-        return dot("...i,oi->...o", x, rows, out)
-    y = jax.lax.optimization_barrier(dot("oi,ti->ot", rows, flat, out))
-    return y.T.reshape(*x.shape[:-1], -1)
 
 
 def rotation(arch: Architecture, positions: Int[Array, "rows tokens"]) -> Rotation:
@@ -106,7 +79,7 @@ class Projection(nn.Module):
         if self.has_variable("lora", "a"):
             a, b = (jnp.asarray(self.get_variable("lora", name), x.dtype) for name in "ab")
             x = nn.Dropout(self.lora_dropout, deterministic=not self.has_rng("dropout"))(x)
-            y += dot("...r,ro->...o", dot("...i,ir->...r", x, a) * self.lora_scale, b)
+            y += dot_thin(dot_thin(x, a) * self.lora_scale, b)
         return y
 
 
@@ -182,11 +155,20 @@ class Transformer(nn.Module):
         return cast(tuple[Hidden, list[Any]], self.apply(variables, *args, **options))
 
 
+def unembedding(variables: Variables) -> Float[Array, "vocab width"]:
+    params = variables["params"]
+    return params.get("unembedding", params["embedding"])
+
+
 def logits(variables: Variables, hidden: Float[Array, "*n width"]) -> Float[Array, "*n vocab"]:
     """The action head: next-token logits, in float32."""
-    params = variables["params"]
-    table = params.get("unembedding", params["embedding"]).astype(hidden.dtype)
-    return dot_rows(hidden, table, out=jnp.float32)
+    return logits_from(unembedding(variables), hidden)
+
+
+def logits_from(
+    table: Float[Array, "vocab width"], hidden: Float[Array, "*n width"]
+) -> Float[Array, "*n vocab"]:
+    return dot_rows(hidden, table.astype(hidden.dtype), out=jnp.float32)
 
 
 def head_logit(variables: Variables, hidden: Float[Array, "*n width"]) -> Float[Array, "*n"]:

@@ -1,8 +1,7 @@
 """The parts that objectives are made of: weighted means over the targets of a batch."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,8 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from comap_jax.data.batches import Batch
-from comap_jax.model.transformer import Hidden, Variables, head_logit, logits
+from comap_jax.model.transformer import Hidden, Variables, head_logit, logits_from, unembedding
+from comap_jax.training.chunks import Each, map_wanted
 
 Scalar = Float[Array, ""]
 Logits = Float[Array, "*n vocab"]
@@ -61,19 +61,22 @@ class Reading:
     def nll(self, *terms: str) -> dict[str, Scalar]:
         """The mean negative log-likelihood of each term's targets."""
         variables, hidden = self.student
-        return self._means(
-            terms, lambda h, y: cross_entropy(logits(variables, h), y), hidden, self.batch.targets
-        )
+
+        def each(table: Array, chunk: tuple[Hidden, Array]) -> PerTarget:
+            return cross_entropy(logits_from(table, chunk[0]), chunk[1])
+
+        return self._means(terms, each, unembedding(variables), hidden, self.batch.targets)
 
     def divergence(self, term: str, kind: str) -> Scalar:
         """The mean divergence from the teacher's next-token distributions to the student's."""
         assert self.teacher is not None
         (teacher, taught), (student, hidden) = self.teacher, self.student
 
-        def each(t: Hidden, s: Hidden) -> PerTarget:
-            return DIVERGENCES[kind](logits(teacher, t), logits(student, s))
+        def each(tables: tuple[Array, Array], chunk: tuple[Hidden, Hidden]) -> PerTarget:
+            return DIVERGENCES[kind](*map(logits_from, tables, chunk))
 
-        return self._means((term,), each, taught, hidden)[term]
+        tables = unembedding(teacher), unembedding(student)
+        return self._means((term,), each, tables, taught, hidden)[term]
 
     def bce(self, term: str) -> Scalar:
         """The mean binary cross-entropy of the scalar head."""
@@ -81,23 +84,14 @@ class Reading:
         return jnp.sum(each * self.batch.weights[term])
 
     def _means(
-        self, terms: tuple[str, ...], each: Callable[..., PerTarget], *arrays: Array | np.ndarray
+        self, terms: tuple[str, ...], each: Each, tables: Any, *arrays: Array | np.ndarray
     ) -> dict[str, Scalar]:
         def in_chunks(x: Array | np.ndarray) -> Array:
             return jnp.reshape(x, (len(x), -1, self.chunk, *x.shape[2:])).swapaxes(0, 1)
 
-        @jax.checkpoint
-        def sums(xs: tuple[Array, ...]) -> Float[Array, " terms"]:
-            weights, *inputs = xs
-            return jax.lax.cond(
-                weights.any(),
-                lambda: jnp.sum(each(*inputs)[..., None] * weights, axis=(0, 1)),
-                lambda: jnp.zeros(len(terms)),
-            )
-
-        weights = jnp.stack([self.batch.weights[term] for term in terms], axis=-1)
-        totals = jax.lax.map(sums, tuple(map(in_chunks, (weights, *arrays)))).sum(0)
-        return dict(zip(terms, totals, strict=True))
+        weights = in_chunks(jnp.stack([self.batch.weights[term] for term in terms], axis=-1))
+        values = map_wanted(each, tables, tuple(map(in_chunks, arrays)), weights.any((1, 2, 3)))
+        return dict(zip(terms, jnp.sum(values[..., None] * weights, (0, 1, 2)), strict=True))
 
 
 class Objective(Protocol):

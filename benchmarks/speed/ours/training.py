@@ -19,7 +19,7 @@ from comap_jax.model.transformer import Transformer
 from comap_jax.training.mesh import make_mesh
 from comap_jax.training.trainer import Trainer
 
-TRAIN = {"row_length": 4096, "row_step": 128, "block": 128, "loss_chunk": 128}
+TRAIN = {"row_length": 4096, "row_step": 256, "block": 256, "loss_chunk": 128}
 
 
 def measure(workload: Workload) -> Result:

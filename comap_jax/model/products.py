@@ -1,0 +1,59 @@
+"""Matrix products: exact in float32 on every device, and in the forms that a CPU is fast at."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, DTypeLike, Float
+
+_FEW_TOKENS = 64
+
+
+def on_cpu() -> bool:
+    """Whether the step that is being traced is for a CPU."""
+    return jax.default_backend() == "cpu"
+
+
+def dot(subscripts: str, a: Array, b: Array, out: DTypeLike | None = None) -> Array:
+    """An einsum in which float32 means float32: GPUs and TPUs round their inputs by default."""
+    # A CPU is exact anyway, and asking for it there rules out XLA's faster kernels.
+    precision = "highest" if a.dtype == jnp.float32 and not on_cpu() else None
+    return jnp.einsum(subscripts, a, b, precision=precision, preferred_element_type=out)
+
+
+def dot_rows(
+    x: Float[Array, "*n inputs"], rows: Float[Array, "outputs inputs"], out: DTypeLike | None = None
+) -> Float[Array, "*n outputs"]:
+    """`x @ rows.T`.
+
+    XLA's CPU kernels repack their right operand at every call, which for a few tokens takes longer
+    than the product. So the weights go on the left, and a barrier keeps them there.
+    """
+    flat = x.reshape(-1, x.shape[-1])
+    if not on_cpu() or len(flat) > _FEW_TOKENS:
+        return dot("...i,oi->...o", x, rows, out)
+    y = jax.lax.optimization_barrier(dot("oi,ti->ot", rows, flat, out))
+    return y.T.reshape(*x.shape[:-1], -1)
+
+
+def dot_thin(
+    x: Float[Array, "*n inputs"], matrix: Float[Array, "inputs outputs"]
+) -> Float[Array, "*n outputs"]:
+    """`x @ matrix`, where one side of the matrix is short, as an adapter's is."""
+    if not on_cpu():
+        return dot("...i,io->...o", x, matrix)
+    return _dot_thin(x.reshape(-1, x.shape[-1]), matrix).reshape(*x.shape[:-1], -1)
+
+
+@jax.custom_vjp
+def _dot_thin(x: Array, matrix: Array) -> Array:
+    return x @ matrix
+
+
+def _thin_gradients(inputs: tuple[Array, Array], d_y: Array) -> tuple[Array, Array]:
+    """The matrix's gradient needs one operand transposed. Left alone, XLA may pick the wide one."""
+    x, matrix = inputs
+    barrier, narrows = jax.lax.optimization_barrier, x.shape[1] > d_y.shape[1]
+    d_matrix = barrier(barrier(d_y.T) @ x).T if narrows else barrier(barrier(x.T) @ d_y)
+    return d_y @ matrix.T, d_matrix
+
+
+_dot_thin.defvjp(lambda x, matrix: (x @ matrix, (x, matrix)), _thin_gradients)
