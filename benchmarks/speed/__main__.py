@@ -92,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--random-weights", action="store_true", help="use only the model's shapes and tokenizer")
     add("--dtype", default="float32", choices=DTYPES)
     add("--remat", action="store_true", help="recompute layers for their gradients, on all sides")
-    add("--episodes", default=8, type=int, choices=range(1, 257), metavar="1..256")
+    add("--episodes", default=6, type=int, choices=range(1, 257), metavar="1..256")
     add("--sides", default=SIDES, choices=SIDES, nargs="+", metavar="SIDE", help=" ".join(SIDES))
     add("--output", default=Path("runs/bench"), type=Path)
     return parser

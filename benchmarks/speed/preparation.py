@@ -13,7 +13,7 @@ from comap_jax.data.chat import Chat
 from comap_jax.methods.comap.stages import ROLES
 from comap_jax.model import huggingface
 
-REPEATS = 3
+REPEATS = 2
 
 
 def build(args: argparse.Namespace, output: Path, threads: int) -> Workload:
@@ -38,7 +38,7 @@ def build(args: argparse.Namespace, output: Path, threads: int) -> Workload:
             "model": str(weights.as_qwen3(checkpoint, scratch / "qwen3")),
             "prompts": games.decoding(rows=8, length=64),
             "tokens": 64,
-            "repeats": REPEATS,
+            "repeats": 2 * REPEATS,
         },
         training={
             "adapters": str(adapters),

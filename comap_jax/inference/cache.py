@@ -14,17 +14,19 @@ from comap_jax.model.transformer import Attend, Keys, Queries, Transformer
 BLOCK = 64
 """The smallest block. Long contexts get larger ones, so that reading takes few turns of a loop."""
 _LARGEST_BLOCK = 512
-_CORE_CACHE_BYTES = 2**19
+_CORE_CACHE_BYTES = 2**20
 Store = Float[Array, "slots blocks kv_heads block head_width"]
 Cache = list[tuple[Store, Store]]
-"""Each layer's keys and values."""
+"""Each layer's keys and values. A CPU keeps keys with their last two axes swapped: it reads them
+about a tenth faster so."""
 
 
 def empty(model: Transformer, slots: int, length: int) -> Cache:
-    arch, block = model.arch, min(BLOCK * math.ceil(length / (16 * BLOCK)), _LARGEST_BLOCK)
+    arch, block = model.arch, min(BLOCK * math.ceil(length / (8 * BLOCK)), _LARGEST_BLOCK)
     shape = slots, -(-length // block), arch.kv_heads, block, arch.head_width
+    keys = (*shape[:3], arch.head_width, block) if on_cpu() else shape
     return [
-        (jnp.zeros(shape, model.dtype), jnp.zeros(shape, model.dtype)) for _ in range(arch.layers)
+        (jnp.zeros(keys, model.dtype), jnp.zeros(shape, model.dtype)) for _ in range(arch.layers)
     ]
 
 
@@ -42,7 +44,7 @@ def copy_prefix(
             cache,
         )
 
-    return jax.lax.fori_loop(0, -(-length // cache[0][0].shape[3]), copy, cache)
+    return jax.lax.fori_loop(0, -(-length // cache[0][1].shape[3]), copy, cache)
 
 
 def over_slots(
@@ -75,7 +77,7 @@ def _attend(
     positions: Int[Array, "rows tokens"],
     real: Bool[Array, "rows tokens"],
 ) -> tuple[Queries, tuple[Store, Store]]:
-    _, per_slot, kv_heads, size, width = cache[0].shape
+    _, per_slot, kv_heads, size, width = cache[1].shape
 
     def write(store: Store, new: Keys) -> Store:
         block = slots[:, None] * per_slot + positions // size
@@ -84,14 +86,21 @@ def _attend(
         line = jnp.where(real[..., None], head * size + positions[..., None] % size, len(lines))
         return lines.at[line].set(new, mode="drop").reshape(store.shape)
 
-    keys, values = write(cache[0], k), write(cache[1], v)
+    def write_swapped(store: Store, new: Keys) -> Store:
+        block, column = jnp.divmod(
+            jnp.where(real, positions, per_slot * size)[..., None, None], size
+        )
+        at = slots[:, None, None, None], block, *jnp.ogrid[:kv_heads, :width], column
+        return store.at[at].set(new, mode="drop")
+
+    keys, values = (write_swapped if on_cpu() else write)(cache[0], k), write(cache[1], v)
 
     def read(rows: tuple[Array, Array, Array]) -> Array:
         queries, slots, depths = rows
 
         def block(j: Array) -> tuple[Array, Array, Array]:
             visible = j * size + jnp.arange(size) <= depths[..., None]
-            return keys[slots, j], values[slots, j], visible
+            return keys[slots, j].mT if on_cpu() else keys[slots, j], values[slots, j], visible
 
         out, _ = attention.attend_in_blocks(queries, block, 0, depths.max() // size + 1)
         return jnp.where(depths[:, None, :, None] < 0, 0, out)

@@ -36,7 +36,8 @@ def rotation(arch: Architecture, positions: Int[Array, "rows tokens"]) -> Rotati
         kept = np.interp(turns, [scaling.low_freq_factor, scaling.high_freq_factor], [0, 1])
         frequencies = frequencies * (kept + (1 - kept) / scaling.factor)
     angles = positions[..., None, None] * frequencies.astype(np.float32)
-    return jnp.stack([jnp.cos(angles), jnp.sin(angles)])
+    # Without the barrier XLA computes them again for every head of every layer.
+    return jax.lax.optimization_barrier(jnp.stack([jnp.cos(angles), jnp.sin(angles)]))
 
 
 def rotate(x: Queries, by: Rotation) -> Queries:

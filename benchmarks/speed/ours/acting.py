@@ -15,7 +15,7 @@ from comap_jax.model.transformer import Transformer
 
 Step = Sequence[Sequence[Generate]]
 Replies = list[list[int]]
-ROWS, CHUNK, GUESSES = 8, 16, 3
+CHUNK, GUESSES = 16, 3
 
 
 def measure(workload: Workload) -> Result:
@@ -71,7 +71,7 @@ def _engine(workload: Workload, steps: list[Step]) -> Engine:
     return Engine(
         Transformer(checkpoint.arch, workload["dtype"]),
         {request.role: frozen | adapters for request in requests},
-        Capacity(len(steps[0]), length, ROWS, CHUNK, GUESSES),
+        Capacity(len(steps[0]), length, len(steps[0]), CHUNK, GUESSES),
         stop_ids=(),
     )
 

@@ -17,7 +17,13 @@ from benchmarks.speed.protocol import Decision, Request, Result, Workload, serve
 SERVER = Path(__file__).parents[3] / ".venv/llama/bin/llama-server"
 HOST = "127.0.0.1"
 CACHE_TYPES = {"float32": "f32", "bfloat16": "bf16"}
-TUNED = {}
+# On a CPU, flash attention halves the speed, and guessing from the prompt adds a sixth to it.
+TUNED = {
+    "flash-attn": "off",
+    "spec-type": "ngram-simple",
+    "spec-ngram-simple-size-n": 2,
+    "spec-ngram-simple-size-m": 4,
+}
 
 
 def model_file(workload: Workload) -> Path:
