@@ -5,6 +5,7 @@ model hides nothing: bookkeeping and attention weigh far more in it than in a la
 """
 
 import multiprocessing
+import os
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
@@ -21,20 +22,20 @@ from comap_jax.modes import assembly
 from comap_jax.training.losses import Reading, Scalar
 
 CASES = {
-    "usual": (8, 20, 768),
-    "many_episodes": (80, 20, 768),
-    "long_episodes": (8, 200, 7680),
-    "long_episodes_in_the_usual_context": (8, 200, 768),
+    "usual": (2, 20, 768),
+    "many_episodes": (20, 20, 768),
+    "long_episodes": (2, 200, 7680),
+    "long_episodes_in_the_usual_context": (2, 200, 768),
 }
 """Episodes, steps and context. The last case drops old turns, so its attention does not grow."""
 _SETTINGS = {
-    "model": {"name": "scratch-tiny", "dtype": "float32", "lora_rank": 0},
+    "model": {"name": "scratch-micro", "dtype": "float32", "lora_rank": 0},
     "data.episodes": 50,
     "prompt": {"condense": True, "max_action_tokens": 4, "max_reflection_tokens": 4},
     "prompt.max_observation_tokens": 12,
-    "method.hint_share": 0.0,
+    "method": {"hint_share": 0.0, "distill_prefix": "real"},
     "rounds.demonstrations": 0,
-    "rollout": {"slots": 8, "rows": 8, "chunk": 16},
+    "rollout": {"slots": 2, "rows": 2, "chunk": 16, "guesses": 0},
     "train": {"block": 128, "remat": False},
 }
 QWEN3_VOCABULARY, QWEN3_4B_WIDTH, TOKENS = 151_936, 2560, 8192
@@ -42,6 +43,7 @@ QWEN3_VOCABULARY, QWEN3_4B_WIDTH, TOKENS = 151_936, 2560, 8192
 
 def measure(workload: Workload) -> Result:
     """Each case has a process, and so a peak of memory, of its own."""
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "true"  # Three of the cases share their steps.
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     ) as pool:
