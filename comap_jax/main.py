@@ -17,8 +17,17 @@ from comap_jax.errors import UserError, unknown
 from comap_jax.modes.inputs import with_absolute_paths
 from comap_jax.workdir import Workdir
 
-MODES = {"train": "train", "eval": "evaluate", "report": "report"}
+MODES = {
+    "train": "train",
+    "eval": "evaluate",
+    "report": "report",
+    "export": "export",
+    "check": "check",
+    "plan": "plan",
+}
 """The module in `comap_jax.modes` of each `--mode`."""
+_FLAGS = {"export": ("workdir", "output"), "check": (), "plan": ("topology",)}
+"""What a mode's `run` takes after the config, if not the workdir alone."""
 _OVERRIDE = "--config."
 
 
@@ -26,9 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a user's mistake."""
     args, rest = _parser().parse_known_args(argv)
     try:
-        workdir = Workdir(args.workdir)
-        config = _config(args.mode, args.config, _overrides(rest), workdir)
-        importlib.import_module(f"comap_jax.modes.{MODES[args.mode]}").run(config, workdir)
+        values = _mode_flags(args)
+        config = _config(args.mode, args.config, _overrides(rest), args.workdir)
+        importlib.import_module(f"comap_jax.modes.{MODES[args.mode]}").run(config, *values)
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -47,8 +56,20 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--mode", choices=MODES, default="train", help="train also resumes a run")
     parser.add_argument("--config", help=f"a Python file, or one of: {', '.join(shipped())}")
-    parser.add_argument("--workdir", required=True, help="the folder of the run")
+    parser.add_argument("--workdir", type=Workdir, help="the run's folder, or a gs:// path")
+    parser.add_argument("--output", help="for export: the folder to write")
+    parser.add_argument("--topology", help="for plan: a TPU slice, such as v5e:4x4")
     return parser
+
+
+def _mode_flags(args: argparse.Namespace) -> list[Any]:
+    needed = _FLAGS.get(args.mode, ("workdir",))
+    for name in "workdir", "output", "topology":
+        if name in needed and not getattr(args, name):
+            raise UserError(f"--mode={args.mode} needs --{name}.")
+        if name not in (*needed, "workdir") and getattr(args, name):
+            raise UserError(f"--mode={args.mode} takes no --{name}.")
+    return [getattr(args, name) for name in needed]
 
 
 def _overrides(arguments: list[str]) -> dict[str, Any]:
@@ -65,13 +86,14 @@ def _overrides(arguments: list[str]) -> dict[str, Any]:
 
 
 def _config(
-    mode: str, source: str | None, overrides: dict[str, Any], workdir: Workdir
+    mode: str, source: str | None, overrides: dict[str, Any], workdir: Workdir | None
 ) -> ConfigDict:
     """A config file, or else the workdir's config, with the overrides on top."""
-    if not source and mode == "train" and not workdir.holds_run:
+    anew = mode in ("train", "check", "plan")
+    if not source and anew and not (workdir and workdir.holds_run):
         raise UserError(f"Give --config: a Python file, or one of {', '.join(shipped())}.")
     values = with_absolute_paths((dict(flatten(_read(source))) if source else {}) | overrides)
-    return resolve(values) if source and mode == "train" else workdir.config_with(values)
+    return workdir.config_with(values) if workdir and not (source and anew) else resolve(values)
 
 
 def _read(source: str) -> ConfigDict | dict[str, Any]:
