@@ -27,6 +27,7 @@ setup(
         "jinja2",
         "matplotlib>=3.8",
         "ml-collections>=1",
+        "msgspec",
         "numpy>=2",
         "optax",
         "orbax-checkpoint",

@@ -149,7 +149,16 @@ KEYS = {
     "train.block": Key(256, SIZE, "Tokens in a block of attention; divides the row length", True),
     "train.loss_chunk": Key(128, SIZE, "Targets per row whose logits are held at once; divides it too", True),
     "train.remat": Key(True, FLAG, "Recompute each layer for its gradient, to save memory", True),
+
+    "mesh.data": Key(None, SIZE, "Devices that split rows, each with a copy of the weights", True),
+    "mesh.fsdp": Key(None, SIZE, "Devices that split rows and weights", True),
+    "mesh.tensor": Key(None, SIZE, "Devices that split heads and weights; divides the key heads", True),
+    "mesh.scan_layers": Key(None, FLAG, "Compile one layer and loop over it; else on for all but CPUs", True),
+    "mesh.heartbeat_seconds": Key(100, SIZE, "How long a host may be silent before the others give it up", True),
     "mesh.cpu_devices": Key(1, SIZE, "Devices that a CPU is split into; small models train faster with one per core", True),
+
+    "checkpoint.seconds": Key(300.0, WEIGHT, "Time between checkpoints while a role trains", True),
+    "checkpoint.episodes": Key(None, SIZE, "Episodes that a host plays between saves; else 8 for each slot", True),
 
     "rollout.temperature": Key(0.7, WEIGHT, "Of the policy in training episodes"),
     "rollout.top_p": Key(0.9, SOME, "Of the policy in training episodes"),

@@ -1,4 +1,4 @@
-"""The error that means a user's mistake."""
+"""The errors that end a command without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,14 @@ from collections.abc import Iterable
 
 class UserError(Exception):
     """Bad input. The command line prints the message, without a traceback, and exits with 2."""
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal asked the run to stop, and it has saved its work."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(signal)
+        self.signal = signal
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> UserError:

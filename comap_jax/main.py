@@ -1,11 +1,15 @@
 """The command line: flags to config to mode."""
 
 import argparse
+import contextlib
 import importlib
+import os
+import re
 import runpy
+import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +17,8 @@ from ml_collections import ConfigDict
 
 from comap_jax.config import flatten, parse_value, resolve
 from comap_jax.configs import shipped
-from comap_jax.errors import UserError, unknown
+from comap_jax.errors import Stopped, UserError, unknown
+from comap_jax.modes import process
 from comap_jax.modes.inputs import with_absolute_paths
 from comap_jax.workdir import Workdir
 
@@ -32,19 +37,44 @@ _OVERRIDE = "--config."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 2 for a user's mistake."""
+    """Returns the exit status: 2 for a user's mistake, and 128 plus the signal that stopped it."""
     args, rest = _parser().parse_known_args(argv)
     try:
-        values = _mode_flags(args)
+        values, several_hosts = _mode_flags(args), _several_hosts(args)
         config = _config(args.mode, args.config, _overrides(rest), args.workdir)
-        importlib.import_module(f"comap_jax.modes.{MODES[args.mode]}").run(config, *values)
-    except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("Interrupted. The same command resumes from the finished stages.", file=sys.stderr)
-        return 130
+        mode = importlib.import_module(f"comap_jax.modes.{MODES[args.mode]}")
+        if several_hosts:
+            process.join(config, args.coordinator, args.hosts, args.host)
+        with _leaving_on_error() if several_hosts else contextlib.nullcontext():
+            mode.run(config, *values)
+    except (UserError, OSError, KeyboardInterrupt) as error:
+        return _explain(error)
     return 0
+
+
+def _explain(error: BaseException) -> int:
+    """Prints why the command ends, and returns its status."""
+    if isinstance(error, KeyboardInterrupt):
+        print("Interrupted. The same command resumes the run.", file=sys.stderr)
+        return 128 + (error.signal if isinstance(error, Stopped) else signal.SIGINT)
+    if isinstance(error, UserError | OSError):
+        print(f"error: {error}", file=sys.stderr)
+    else:
+        traceback.print_exception(error)
+    return 2 if isinstance(error, UserError) else 1
+
+
+@contextlib.contextmanager
+def _leaving_on_error() -> Iterator[None]:
+    """An orderly exit would wait for the other hosts, while they wait for this one."""
+    try:
+        yield
+    except Stopped:
+        raise
+    except BaseException as error:
+        status = _explain(error)
+        sys.stdout.flush()
+        os._exit(status)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -59,6 +89,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--workdir", type=Workdir, help="the run's folder, or a gs:// path")
     parser.add_argument("--output", help="for export: the folder to write")
     parser.add_argument("--topology", help="for plan: a TPU slice, such as v5e:4x4")
+    add = parser.add_argument_group("several hosts", "Every host runs the same command.").add_argument
+    add("--distributed", action="store_true", help="find the others: on TPUs, GKE or Slurm")
+    add("--coordinator", metavar="ADDRESS:PORT", help="or else: host 0's address, and a free port")
+    add("--hosts", type=int, metavar="N", help="how many there are")
+    add("--host", type=int, metavar="I", help="this one's number, from 0")
     return parser
 
 
@@ -70,6 +105,17 @@ def _mode_flags(args: argparse.Namespace) -> list[Any]:
         if name not in (*needed, "workdir") and getattr(args, name):
             raise UserError(f"--mode={args.mode} takes no --{name}.")
     return [getattr(args, name) for name in needed]
+
+
+def _several_hosts(args: argparse.Namespace) -> bool:
+    given = [value is not None for value in (args.coordinator, args.hosts, args.host)]
+    if any(given) and not (
+        all(given) and 0 <= args.host < args.hosts and re.fullmatch(r".+:\d+", args.coordinator)
+    ):
+        raise UserError("Give --coordinator=ADDRESS:PORT, --hosts=N and --host=I, from 0 to N-1.")
+    if (args.distributed or any(given)) and args.mode not in ("train", "eval", "check"):
+        raise UserError(f"--mode={args.mode} runs on one host.")
+    return args.distributed or any(given)
 
 
 def _overrides(arguments: list[str]) -> dict[str, Any]:

@@ -2,32 +2,46 @@
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array, Bool, Float, Int
 
 from comap_jax.model import attention
 from comap_jax.model.products import on_cpu
-from comap_jax.model.transformer import Attend, Keys, Queries, Transformer
+from comap_jax.model.sharding import TENSOR, AnyMesh, per_device, spec
+from comap_jax.model.transformer import Attend, InStack, Keys, Queries, Transformer
 
 BLOCK = 64
 """The smallest block. Long contexts get larger ones, so that reading takes few turns of a loop."""
 _LARGEST_BLOCK = 512
 _CORE_CACHE_BYTES = 2**20
+_BY_HEADS = [None, None, TENSOR]  # For stores, queries and keys alike.
 Store = Float[Array, "slots blocks kv_heads block head_width"]
 Cache = list[tuple[Store, Store]]
 """Each layer's keys and values. A CPU keeps keys with their last two axes swapped: it reads them
 about a tenth faster so."""
 
 
-def empty(model: Transformer, slots: int, length: int) -> Cache:
+def empty(model: Transformer, slots: int, length: int, mesh: Mesh | None = None) -> Cache:
+    """On a mesh, each device holds its own heads. Scanned layers share one pair of stores."""
+    return jax.tree.map(
+        lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), shapes(model, slots, length, mesh)
+    )
+
+
+def shapes(model: Transformer, slots: int, length: int, mesh: AnyMesh | None) -> Cache:
     arch, block = model.arch, min(BLOCK * math.ceil(length / (8 * BLOCK)), _LARGEST_BLOCK)
-    shape = slots, -(-length // block), arch.kv_heads, block, arch.head_width
-    keys = (*shape[:3], arch.head_width, block) if on_cpu() else shape
-    return [
-        (jnp.zeros(keys, model.dtype), jnp.zeros(shape, model.dtype)) for _ in range(arch.layers)
-    ]
+    stack = [arch.layers] if model.scan else []
+    outer = *stack, slots, -(-length // block), arch.kv_heads
+    where = NamedSharding(mesh, spec(mesh, [None] * len(stack) + _BY_HEADS)) if mesh else None
+    values, swapped = (
+        jax.ShapeDtypeStruct((*outer, *inner), model.dtype, sharding=where)
+        for inner in [(block, arch.head_width), (arch.head_width, block)]
+    )
+    return [(swapped if on_cpu() else values, values)] * (1 if model.scan else arch.layers)  # type: ignore[list-item]
 
 
 @functools.partial(jax.jit, donate_argnames="cache")
@@ -36,15 +50,15 @@ def copy_prefix(
 ) -> Cache:
     """Gives one slot the first `length` tokens of another, and spoils what it held past them."""
 
-    def copy(j: Array, cache: Cache) -> Cache:
-        return jax.tree.map(
-            lambda x: jax.lax.dynamic_update_slice(
-                x, x[source, j][None, None], (target, j, 0, 0, 0)
-            ),
-            cache,
-        )
+    def copy(j: Array, store: Store) -> Store:
+        stack = (0,) * (store.ndim - 5)
+        block = store[..., source, j, :, :, :][..., None, None, :, :, :]
+        return jax.lax.dynamic_update_slice(store, block, (*stack, target, j, 0, 0, 0))
 
-    return jax.lax.fori_loop(0, -(-length // cache[0][1].shape[3]), copy, cache)
+    blocks = -(-length // cache[0][1].shape[-2])
+    return jax.lax.fori_loop(
+        0, blocks, lambda j, cache: jax.tree.map(functools.partial(copy, j), cache), cache
+    )
 
 
 def over_slots(
@@ -59,10 +73,16 @@ def over_slots(
     texts in the batch, not the cache's size.
     """
 
-    def attend(
-        q: Queries, k: Keys, v: Keys, cache: tuple[Store, Store]
-    ) -> tuple[Queries, tuple[Store, Store]]:
-        return _attend(q, k, v, cache, slots, positions, real)
+    locally = per_device(_attend, [_BY_HEADS] * 4 + [[]] * 3, _BY_HEADS)
+
+    def attend(q: Queries, k: Keys, v: Keys, cache: Any) -> tuple[Queries, Any]:
+        if not isinstance(cache, InStack):
+            return locally(q, k, v, cache, slots, positions, real)
+        layers, count = cache.cache[0].shape[:2]  # Each layer's slots follow the last one's.
+        joined = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), cache.cache)
+        out, joined = locally(q, k, v, joined, cache.layer * count + slots, positions, real)
+        stacked = jax.tree.map(lambda x: x.reshape(layers, count, *x.shape[1:]), joined)
+        return out, cache._replace(cache=stacked)
 
     return attend
 

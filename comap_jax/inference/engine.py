@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from comap_jax.data.tokens import shared_length
 from comap_jax.inference import cache, decoding
 from comap_jax.inference.requests import Costs, Generate, Reply
 from comap_jax.model.roles import for_decoding
+from comap_jax.model.sharding import TENSOR
 from comap_jax.model.transformer import Transformer, Variables
 
 
@@ -41,7 +43,10 @@ class _Job:
 
 
 class Engine:
-    """Each role has its own cache. A slot serves one request at a time."""
+    """Each role has its own cache. A slot serves one request at a time.
+
+    Weights lie on `mesh`, or else on the host's first device.
+    """
 
     def __init__(
         self,
@@ -50,11 +55,13 @@ class Engine:
         capacity: Capacity,
         stop_ids: Sequence[int],
         costs: Costs | None = None,
+        mesh: Mesh | None = None,
     ) -> None:
+        self._mesh = mesh or Mesh(np.array(jax.local_devices()[:1]), TENSOR)
         self.capacity, self.costs = capacity, costs or Costs()
         self._model, self._roles = model, dict(roles)
         self._stop_ids = frozenset(stop_ids)
-        self._stop_array = jax.device_put(np.array(stop_ids, np.int32))
+        self._stop_array = np.array(stop_ids, np.int32)
         self._caches: dict[str, cache.Cache] = {}
         self._cached: dict[str, list[list[int]]] = {r: [[]] * capacity.slots for r in roles}
         self._queues: dict[str, list[_Job]] = {role: [] for role in roles}
@@ -76,16 +83,21 @@ class Engine:
     def advance(self) -> list[tuple[int, Reply]]:
         """Runs one batch of the role with the longest queue. Returns the replies, by slot."""
         role = max(self._queues, key=lambda name: len(self._queues[name]))
-        if role not in self._caches:
-            self._roles[role] = for_decoding(self._roles[role], self._model.lora_scale)
-            empty = cache.empty(self._model, self.capacity.slots, self.capacity.length)
-            self._caches[role] = jax.device_put(empty, jax.local_devices()[0])
         queue, rows = self._queues[role], self.capacity.rows
         jobs = queue[:rows]
-        self._prefill(role, jobs)
-        running = self._decode(role, jobs)
+        with jax.set_mesh(self._mesh):
+            if role not in self._caches:
+                self._open(role)
+            self._prefill(role, jobs)
+            running = self._decode(role, jobs)
         queue[:rows] = [job for job, runs in zip(jobs, running, strict=True) if runs]
         return [(j.slot, self._reply(j)) for j, runs in zip(jobs, running, strict=True) if not runs]
+
+    def _open(self, role: str) -> None:
+        model, capacity = self._model, self.capacity
+        if self._mesh.size == 1 and not model.scan:
+            self._roles[role] = for_decoding(self._roles[role], model.lora_scale)
+        self._caches[role] = cache.empty(model, capacity.slots, capacity.length, self._mesh)
 
     def _prefill(self, role: str, jobs: list[_Job]) -> None:
         """Brings each job's slot up to its text, but for the last token, which decoding reads.
@@ -132,7 +144,7 @@ class Engine:
             self._model,
             self._roles[role],
             self._caches[role],
-            self._cursors(jobs),
+            cursors(jobs, self.capacity.bucket(len(jobs)), self.capacity),
             self._stop_array,
             np.int32(len(jobs) // 2),
             self.capacity.guesses,
@@ -147,23 +159,24 @@ class Engine:
         self.costs.generated_tokens += sum(counts)
         return running[: len(jobs)]
 
-    def _cursors(self, jobs: list[_Job]) -> decoding.Cursors:
-        rows = self.capacity.bucket(len(jobs))
-        ints, floats = np.zeros((4, rows), np.int32), np.zeros((3, rows), np.float32)
-        seeds, forced = np.zeros(rows, np.uint32), np.full((rows, decoding.BURST), -1, np.int32)
-        texts = np.zeros((rows, self.capacity.length), np.int32) if self.capacity.guesses else None
-        for r, job in enumerate(jobs):
-            request, done = job.request, len(job.log_probs)
-            ints[:, r] = job.slot, job.text[-1], len(job.text) - 1, request.max_tokens - done
-            floats[:, r] = request.temperature, request.top_p, -1 if done else request.min_head
-            seeds[r] = job.seed
-            if ahead := request.forced[done : done + decoding.BURST]:
-                forced[r, : len(ahead)] = ahead
-            if texts is not None:
-                texts[r, : len(job.text)] = job.text
-        return decoding.Cursors(*ints, seeds, *floats, forced, texts)  # type: ignore[call-arg]
-
     def _reply(self, job: _Job) -> Reply:
         tokens = job.text[len(job.request.prompt) :]
         stop = tokens.pop() if tokens and tokens[-1] in self._stop_ids else None
         return Reply(tuple(tokens), tuple(job.log_probs[: len(tokens)]), stop, job.head)
+
+
+def cursors(jobs: Sequence[_Job], rows: int, capacity: Capacity) -> decoding.Cursors:
+    """Pads a batch of jobs to `rows`."""
+    ints, floats = np.zeros((4, rows), np.int32), np.zeros((3, rows), np.float32)
+    seeds, forced = np.zeros(rows, np.uint32), np.full((rows, decoding.BURST), -1, np.int32)
+    texts = np.zeros((rows, capacity.length), np.int32) if capacity.guesses else None
+    for r, job in enumerate(jobs):
+        request, done = job.request, len(job.log_probs)
+        ints[:, r] = job.slot, job.text[-1], len(job.text) - 1, request.max_tokens - done
+        floats[:, r] = request.temperature, request.top_p, -1 if done else request.min_head
+        seeds[r] = job.seed
+        if ahead := request.forced[done : done + decoding.BURST]:
+            forced[r, : len(ahead)] = ahead
+        if texts is not None:
+            texts[r, : len(job.text)] = job.text
+    return decoding.Cursors(*ints, seeds, *floats, forced, texts)  # type: ignore[call-arg]

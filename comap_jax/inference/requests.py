@@ -71,3 +71,7 @@ class Costs:
     trained_tokens: int = 0
     env_steps: int = 0
     expert_queries: int = 0
+
+    def add(self, other: "Costs") -> None:
+        for name, count in vars(other).items():
+            setattr(self, name, getattr(self, name) + count)

@@ -1,7 +1,7 @@
 """Runs many programs at once, so that their requests share batches."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, NamedTuple
 
 from comap_jax.data.tasks import seed_of
@@ -26,7 +26,10 @@ class _Player:
 
 
 def run(
-    engine: Engine, jobs: Iterable[Job[T]], privileged: bool = False
+    engine: Engine,
+    jobs: Iterable[Job[T]],
+    privileged: bool = False,
+    between_batches: Callable[[], None] = lambda: None,
 ) -> Iterator[tuple[int, T]]:
     """Yields the index and result of each job as it ends. Its slot goes to the next one at once.
 
@@ -53,6 +56,7 @@ def run(
     for slot in range(engine.capacity.slots):
         yield from resume(slot, None)
     while engine.busy:
+        between_batches()
         for slot, reply in engine.advance():
             yield from resume(slot, reply)
 

@@ -1,25 +1,32 @@
 """What every method works with: it plays programs and fits roles, with costs and progress kept."""
 
+import collections
 import contextlib
 import dataclasses
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+import jax
 import tqdm
 from ml_collections import ConfigDict
 
+from comap_jax import storage
 from comap_jax.data.chat import Chat
 from comap_jax.data.episodes import Episode
 from comap_jax.data.packing import Lessons
 from comap_jax.data.tasks import draw_tasks, seed_of
 from comap_jax.envs.base import Environment
+from comap_jax.errors import Stopped
 from comap_jax.inference import scheduler
 from comap_jax.inference.engine import Capacity, Engine
 from comap_jax.inference.requests import Costs, Program, T
+from comap_jax.methods import waves
 from comap_jax.model.transformer import Transformer, Variables
+from comap_jax.training import stopping
 from comap_jax.training.checkpoints import State
 from comap_jax.training.losses import Objective
-from comap_jax.training.mesh import on_first_device
+from comap_jax.training.mesh import hand_over, local_mesh
+from comap_jax.training.snapshots import Snapshots
 from comap_jax.training.trainer import Trainer
 from comap_jax.workdir import Record
 
@@ -28,9 +35,33 @@ def step_limit(config: ConfigDict, env: Environment) -> int:
     return config.env.max_steps or env.max_steps
 
 
+def capacity(config: ConfigDict, slots: int | None = None) -> Capacity:
+    rollout, length = config.rollout, config.prompt.context_length
+    slots = slots or rollout.slots
+    return Capacity(slots, length, min(rollout.rows, slots), rollout.chunk, rollout.guesses)
+
+
+class Progress:
+    """Gives each phase a folder for its work, if there is anywhere to keep it.
+
+    A resumed stage runs from its start. Its phases find their folders, and do only what is left.
+    """
+
+    def __init__(self, folder: storage.Location | None = None) -> None:
+        self._folder = folder
+        self._uses: collections.Counter[str] = collections.Counter()
+
+    def next_folder(self, phase: str) -> storage.Location | None:
+        self._uses[phase] += 1
+        return self._folder and self._folder / f"{phase}.{self._uses[phase]}"
+
+
 @dataclasses.dataclass
 class Harness:
-    """The runner sets `stage`, `costs` and `log` as it goes."""
+    """The runner sets `stage`, `costs`, `log` and `progress` as it goes.
+
+    Every host runs the same method, and gets the same results from `play` and `fit`.
+    """
 
     config: ConfigDict
     env: Environment
@@ -42,6 +73,7 @@ class Harness:
     stage: str = ""
     costs: Costs = dataclasses.field(default_factory=Costs)
     log: Callable[[Record], None] = lambda row: None
+    progress: Progress = dataclasses.field(default_factory=Progress)
 
     @property
     def max_steps(self) -> int:
@@ -56,11 +88,7 @@ class Harness:
 
     def engine(self, state: State, slots: int | None = None) -> Engine:
         """Returns an engine for the roles of `state`. Its caches are freed with it."""
-        rollout, length = self.config.rollout, self.config.prompt.context_length
-        slots = slots or rollout.slots
-        capacity = Capacity(slots, length, min(rollout.rows, slots), rollout.chunk, rollout.guesses)
-        roles = {role: on_first_device({**self.frozen, **w}) for role, w in state.items()}
-        return Engine(self.model, roles, capacity, self.chat.stop_ids, self.costs)
+        return self._engines(state, slots)(self.costs)
 
     def play(
         self,
@@ -69,19 +97,41 @@ class Harness:
         tasks: Sequence[tuple[str, int]],
         program: Callable[[str, str], Program[T]],
         privileged: bool = False,
+        kind: type[T] | None = None,
     ) -> list[T]:
-        """Runs `program(task, first observation)` on each (task, sample); results are in order."""
+        """Runs `program(task, first observation)` on each (task, sample); results are in order.
 
-        def jobs() -> Iterable[scheduler.Job[T]]:
-            for task, sample in tasks:
+        `kind` is their type. Without it they can be neither saved nor shared between hosts.
+        """
+        if kind is None and jax.process_count() > 1:
+            raise ValueError("On several hosts, play() needs the kind of its results.")
+        stopping.stop_if_asked()
+        folder, new_engine = self.progress.next_folder(phase), self._engines(state)
+        size = self.config.checkpoint.episodes or 8 * self.config.rollout.slots
+
+        def jobs(indices: Sequence[int]) -> Iterable[scheduler.Job[T]]:
+            for task, sample in map(tasks.__getitem__, indices):
                 game = self.env.start(task)
                 yield scheduler.Job(program(task, game.observation), self.seed(task, sample), game)
 
-        results = {}
-        with self._phase(phase, len(tasks), "episodes") as bar:
-            for index, result in scheduler.run(self.engine(state), jobs(), privileged):
-                results[index] = result
-                bar.update()
+        def play_wave(indices: Sequence[int]) -> waves.Wave[T]:
+            start, engine, results = time.monotonic(), new_engine(Costs()), {}
+            for i, result in scheduler.run(engine, jobs(indices), privileged, _give_up_if_asked):
+                results[indices[i]] = result
+                bar.update(jax.process_count())
+            return waves.Wave(results, engine.costs, time.monotonic() - start)
+
+        saved = waves.read(folder, kind) if kind else []
+        earlier = sum(wave.seconds for wave in saved) / jax.process_count()
+        with self._phase(phase, len(tasks), "episodes", lambda: earlier) as bar:
+            bar.update(sum(len(wave.results) for wave in saved))
+            if kind:
+                played = waves.play_the_rest(saved, len(tasks), size, play_wave, folder, kind)
+            else:
+                played = [play_wave(range(len(tasks)))]
+            for wave in played:
+                self.costs.add(wave.costs)
+        results = {index: result for wave in played for index, result in wave.results.items()}
         return [results[index] for index in range(len(tasks))]
 
     def fit(
@@ -95,8 +145,14 @@ class Harness:
         decay: float = 1.0,
     ) -> tuple[Variables, Variables | None]:
         """See `Trainer.fit`."""
-        before = self.costs.trained_tokens
-        with self._phase(phase, settings.epochs * sum(map(len, lessons)), "steps") as bar:
+        stopping.stop_if_asked()
+        before, total = self.costs.trained_tokens, settings.epochs * sum(map(len, lessons))
+        folder = self.progress.next_folder(phase)
+        snapshots = Snapshots(folder, self.config.checkpoint.seconds) if folder else None
+        with (
+            self._phase(phase, total, "steps", lambda: snapshots.earlier_seconds if snapshots else 0) as bar,
+            snapshots.closing() if snapshots else contextlib.nullcontext(),
+        ):
 
             def report(row: Mapping[str, float]) -> None:
                 self.costs.trained_tokens = before + int(row["tokens"])
@@ -106,16 +162,31 @@ class Harness:
 
             seed = self.seed(phase)
             return self.trainer.fit(
-                weights, lessons, objective, settings, seed, report, teacher, decay
+                weights, lessons, objective, settings, seed, report, teacher, decay, snapshots
             )
 
+    def _engines(self, state: State, slots: int | None = None) -> Callable[[Costs], Engine]:
+        """Hands the weights over to this host's own mesh, once for all the engines that it makes."""
+        model, mesh = self.model, self.trainer.mesh
+        local = local_mesh(mesh, model.arch.kv_heads)
+        frozen = hand_over(model, self.frozen, mesh, local)
+        roles = {role: frozen | hand_over(model, w, mesh, local) for role, w in state.items()}
+        sizes = capacity(self.config, slots)
+        return lambda costs: Engine(model, roles, sizes, self.chat.stop_ids, costs, local)
+
     @contextlib.contextmanager
-    def _phase(self, phase: str, total: int, unit: str) -> Iterator[tqdm.tqdm]:
-        """Shows a progress bar, then logs the phase's time and costs."""
+    def _phase(self, phase: str, total: int, unit: str, earlier: Callable[[], float]) -> Iterator[tqdm.tqdm]:
+        """Shows a progress bar, then logs the costs and the seconds, `earlier` ones included."""
         start, before = time.monotonic(), dataclasses.asdict(self.costs)
         with tqdm.tqdm(
             total=total, desc=f"{self.stage}: {phase}", unit=f" {unit}", mininterval=1
         ) as bar:
             yield bar
         spent = {name: n - before[name] for name, n in dataclasses.asdict(self.costs).items()}
-        self.log({"phase": phase, "seconds": time.monotonic() - start, unit: total, **spent})
+        seconds = earlier() + time.monotonic() - start
+        self.log({"phase": phase, "seconds": seconds, unit: total, **spent})
+
+
+def _give_up_if_asked() -> None:
+    if signal := stopping.asked():
+        raise Stopped(signal)

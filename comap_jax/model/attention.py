@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from comap_jax.model.products import dot
+from comap_jax.model.sharding import ROWS, TENSOR, per_device
 from comap_jax.model.transformer import Attend, Keys, Queries
 
 Ends = Int[Array, "rows tokens"]
@@ -162,5 +163,7 @@ def tree_attention(q: Queries, k: Keys, v: Keys, ends: Ends, block: int) -> Quer
 
 
 def over_trees(ends: Ends, block: int, attention: TreeAttention = tree_attention) -> Attend:
-    """Returns the `attend` of rows of trees. It keeps no cache."""
-    return lambda q, k, v, cache: (attention(q, k, v, ends, block), cache)
+    """Returns the `attend` of rows of trees. Each device takes its own rows and heads."""
+    heads = ROWS, None, TENSOR
+    attend = per_device(lambda q, k, v, ends: attention(q, k, v, ends, block), [heads, heads, heads, [ROWS]], heads)
+    return lambda q, k, v, cache: (attend(q, k, v, ends), cache)

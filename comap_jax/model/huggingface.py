@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import jax
 import jax.numpy as jnp
 import numpy as np
 import safetensors
 from flax import traverse_util
+from jax.sharding import Mesh
 from jaxtyping import Float
 
 from comap_jax.errors import UserError
+from comap_jax.model import sharding
 from comap_jax.model.architecture import Architecture, Llama3Rope
 from comap_jax.model.names import local_folder
 
@@ -115,13 +118,27 @@ def locate(name: str, revision: str | None = None) -> Checkpoint:
     return Checkpoint(folder, folder.name if on_hub else None, arch, _stop_ids(folder, config))
 
 
-def read_params(checkpoint: Checkpoint, dtype: str) -> dict[str, Any]:
-    """Returns the `params` collection of `Transformer`. The host holds one tensor at a time."""
+def read_architecture(name: str, revision: str | None = None) -> Architecture:
+    """Needs only the model's config.json."""
+    folder = local_folder(name) or _download(name, revision, ["config.json"])
+    return architecture(_read_config(folder))
+
+
+def read_params(checkpoint: Checkpoint, dtype: str, mesh: Mesh | None = None) -> dict[str, Any]:
+    """Returns the `params` collection of `Transformer`. The host holds one tensor at a time.
+
+    On a mesh, each device is sent only its own shard.
+    """
     files = _check_tensors(checkpoint.folder, checkpoint.arch)
     params = {}
     for name, tensor in tensors(checkpoint.arch).items():
-        value = jnp.asarray(_read(files[name], name).astype(dtype, copy=False))
-        value = value.T if tensor.path.endswith("kernel") else value
+        stored = _read(files[name], name).astype(dtype, copy=False)
+        stored = stored.T if tensor.path.endswith("kernel") else stored
+        if mesh is None:
+            value = jnp.asarray(stored)
+        else:
+            where = sharding.of_weight(mesh, tensor.path.split("/"), stored.shape)
+            value = jax.make_array_from_callback(stored.shape, where, stored.__getitem__)
         params[tensor.path] = value.block_until_ready()
     return traverse_util.unflatten_dict(params, sep="/")
 

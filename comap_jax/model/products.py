@@ -7,9 +7,14 @@ from jaxtyping import Array, DTypeLike, Float
 _FEW_TOKENS = 64
 
 
+def platform() -> str:
+    """What the step that is being traced is for. A plan traces for chips that are not here."""
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    return device.platform if device else jax.default_backend()
+
+
 def on_cpu() -> bool:
-    """Whether the step that is being traced is for a CPU."""
-    return jax.default_backend() == "cpu"
+    return platform() == "cpu"
 
 
 def dot(subscripts: str, a: Array, b: Array, out: DTypeLike | None = None) -> Array:

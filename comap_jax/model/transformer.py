@@ -7,7 +7,7 @@ trees and cached decoding.
 """
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from comap_jax.model import sharding
 from comap_jax.model.architecture import Architecture
 from comap_jax.model.products import dot, dot_rows, dot_thin
 
@@ -25,6 +26,15 @@ Hidden = Float[Array, "rows tokens width"]
 Rotation = Float[Array, "2 rows tokens 1 half_head_width"]
 Attend = Callable[[Queries, Keys, Keys, Any], tuple[Queries, Any]]
 """Maps queries, keys, values and one layer's cache to the attention output and the new cache."""
+STACK = "layers"
+"""The key under which a collection holds all its layers, stacked."""
+
+
+class InStack(NamedTuple):
+    """What `attend` gets as a cache when layers are scanned: that of all layers, and its index."""
+
+    cache: Any
+    layer: Int[Array, ""]
 
 
 def rotation(arch: Architecture, positions: Int[Array, "rows tokens"]) -> Rotation:
@@ -100,7 +110,8 @@ class Block(nn.Module):
             return RMSNorm(arch.norm_epsilon, name=name)(y)
 
         def project(name: str, y: Array, features: int) -> Array:
-            return Projection(features, self.lora_scale, self.lora_dropout, name=name)(y)
+            y = Projection(features, self.lora_scale, self.lora_dropout, name=name)(y)
+            return sharding.constrain(y, sharding.ROWS, None, sharding.output_axis(name))
 
         h = norm("attention_norm", x)
         q, k, v = (
@@ -118,13 +129,18 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    """The backbone. `dtype` is that of the activations; `remat` recomputes blocks for gradients."""
+    """The backbone. `dtype` is that of the activations; `remat` recomputes blocks for gradients.
+
+    With `scan`, one block is compiled and run in a loop, so a deep model compiles many times
+    sooner. Weights are stored layer by layer either way.
+    """
 
     arch: Architecture
     dtype: str = "float32"
     lora_scale: float = 1.0
     lora_dropout: float = 0.0
     remat: bool = False
+    scan: bool = False
 
     @nn.compact
     def __call__(
@@ -142,18 +158,52 @@ class Transformer(nn.Module):
         if not arch.tied_embeddings:
             self.param("unembedding", init, table)
 
-        angles = rotation(arch, positions)
+        x, angles = sharding.constrain(x, sharding.ROWS), rotation(arch, positions)
         block = nn.remat(Block) if self.remat else Block
+        settings = arch, attend, self.lora_scale, self.lora_dropout
         cache = list(cache or [None] * arch.layers)
-        for i in range(arch.layers):
-            layer = block(arch, attend, self.lora_scale, self.lora_dropout, name=f"layer_{i}")
-            x, cache[i] = layer(x, angles, cache[i])
+        if self.has_variable("params", STACK):
+            x, cache[0] = self._in_a_loop(block(*settings, parent=None), x, angles, cache[0])
+        else:
+            for i in range(arch.layers):
+                x, cache[i] = block(*settings, name=f"layer_{i}")(x, angles, cache[i])
         return RMSNorm(arch.norm_epsilon, name="final_norm")(x), cache
+
+    @nn.nowrap
+    def _in_a_loop(
+        self, block: nn.Module, x: Hidden, angles: Rotation, cache: Any
+    ) -> tuple[Hidden, Any]:
+        stacks = {name: v[STACK] for name, v in self.variables.items() if STACK in v}
+        keys = {"dropout": self.make_rng("dropout")} if self.has_rng("dropout") else {}
+
+        def layer(carry: tuple[Hidden, Any], xs: tuple[Array, Variables]) -> tuple[Any, None]:
+            (x, cache), (i, variables) = carry, xs
+            rngs = {name: jax.random.fold_in(key, i) for name, key in keys.items()}
+            x, (cache, _) = block.apply(variables, x, angles, InStack(cache, i), rngs=rngs)
+            return (x, cache), None
+
+        return jax.lax.scan(layer, (x, cache), (jnp.arange(self.arch.layers), stacks))[0]
 
     @nn.nowrap
     def run(self, variables: Variables, *args: Any, **options: Any) -> tuple[Hidden, list[Any]]:
         """`apply`, with the type that it has here."""
+        variables = self.lay_out(variables) if self.scan else variables
         return cast(tuple[Hidden, list[Any]], self.apply(variables, *args, **options))
+
+    @nn.nowrap
+    def lay_out(self, variables: Variables) -> Variables:
+        """Returns weights as they are used: matrices in `dtype`, and layers stacked for `scan`."""
+
+        def collection(weights: Variables) -> Variables:
+            if STACK in weights:
+                return weights
+            weights = jax.tree.map(lambda x: x.astype(self.dtype) if x.ndim > 1 else x, weights)
+            if self.scan and "layer_0" in weights:
+                layers = [weights.pop(f"layer_{i}") for i in range(self.arch.layers)]
+                weights[STACK] = jax.tree.map(lambda *xs: jnp.stack(xs), *layers)
+            return weights
+
+        return sharding.constrain_weights({k: collection(v) for k, v in variables.items()})
 
 
 def unembedding(variables: Variables) -> Float[Array, "vocab width"]:

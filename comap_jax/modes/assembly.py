@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import tqdm
 import transformers
 from ml_collections import ConfigDict
@@ -20,11 +21,12 @@ from comap_jax.errors import UserError
 from comap_jax.methods.comap import prompts
 from comap_jax.methods.comap.stages import ROLES, Comap
 from comap_jax.methods.harness import Harness, step_limit
-from comap_jax.model import huggingface, roles, scratch
+from comap_jax.model import huggingface, roles, scratch, sharding
+from comap_jax.model.architecture import Architecture
 from comap_jax.model.transformer import Transformer
 from comap_jax.modes import inputs
 from comap_jax.training.checkpoints import State
-from comap_jax.training.mesh import make_mesh
+from comap_jax.training.mesh import choose_shape, laid_out, make_mesh
 from comap_jax.training.trainer import Trainer
 from comap_jax.workdir import Workdir
 
@@ -72,27 +74,42 @@ def assemble(
 ) -> Assembly:
     """`earlier` is the run whose weights will be restored, if any: its tokenizer is kept."""
     settings = config.model
-    if folder := earlier.tokenizer if earlier else checkpoint and checkpoint.folder:
-        tokenizer = _load_tokenizer(folder)
+    if earlier:
+        with earlier.tokenizer_folder() as folder:
+            tokenizer = _load_tokenizer(folder)
+    elif checkpoint:
+        tokenizer = _load_tokenizer(checkpoint.folder)
     else:
         tokenizer = _new_tokenizer(config, env, demonstrations)
     chat = Chat(tokenizer)
 
+    arch = checkpoint.arch if checkpoint else scratch.architecture(settings.name, tokenizer)
+    platform, devices = jax.default_backend(), (jax.device_count(), jax.local_device_count())
+    mesh = make_mesh(shape=choose_shape(config.mesh, arch.kv_heads, platform, *devices))
     if checkpoint:
-        arch = checkpoint.arch
-        params = huggingface.read_params(
-            checkpoint, settings.dtype if settings.lora_rank else "float32"
-        )
+        dtype = settings.dtype if settings.lora_rank else "float32"
+        params = huggingface.read_params(checkpoint, dtype, mesh)
     else:
-        arch = scratch.architecture(settings.name, tokenizer)
         params = scratch.initial_params(arch, tokenizer, config.seed)
-    scale = settings.lora_alpha / max(settings.lora_rank, 1)
-    model = Transformer(arch, settings.dtype, scale, settings.lora_dropout, config.train.remat)
-    frozen, weights = roles.split(params, settings.lora_rank, config.seed)
+    model = transformer(config, arch, platform)
+    frozen, weights = sharding.place(mesh, roles.split(params, settings.lora_rank, config.seed))
+    frozen = laid_out(model, frozen, mesh)
 
-    trainer = Trainer(model, frozen, make_mesh(), config)
+    trainer = Trainer(model, frozen, mesh, config)
     method = Comap(Harness(config, env, chat, model, frozen, trainer, demonstrations))
     return Assembly(method, dict.fromkeys(ROLES, weights), tokenizer)
+
+
+def transformer(config: ConfigDict, arch: Architecture, platform: str) -> Transformer:
+    settings, scan = config.model, config.mesh.scan_layers
+    return Transformer(
+        arch,
+        settings.dtype,
+        lora_scale=settings.lora_alpha / max(settings.lora_rank, 1),
+        lora_dropout=settings.lora_dropout,
+        remat=config.train.remat,
+        scan=platform != "cpu" if scan is None else scan,
+    )
 
 
 def check_prompts(method: Comap) -> None:

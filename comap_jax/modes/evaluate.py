@@ -10,9 +10,9 @@ def run(config: ConfigDict, workdir: Workdir) -> None:
     inputs.finished_stage(workdir)
     env = inputs.open_env(config, config.eval.splits)
     inputs.check_unchanged(workdir, inputs.fingerprints(config, env, training=False))
-    with workdir.claim():
-        process.prepare(config)
+    with process.taking_part(config, workdir) as leads:
         from comap_jax.modes import runner
 
         runner.evaluate(config, env, workdir)
-        report.run(config, workdir)
+        if leads:
+            report.run(config, workdir)

@@ -2,24 +2,25 @@
 
 import contextlib
 import dataclasses
-import shutil
 from collections.abc import Iterator, Sequence
 
 import tensorboardX
 
+from comap_jax import storage
 from comap_jax.data.demonstrations import demonstrate
 from comap_jax.data.episodes import Episode
-from comap_jax.data.tasks import fixed_subset
+from comap_jax.data.tasks import fixed_subset, seed_of
 from comap_jax.inference.requests import Costs
 from comap_jax.methods.comap import evaluation
 from comap_jax.methods.comap.stages import Comap
-from comap_jax.training import checkpoints
+from comap_jax.methods.harness import Progress
+from comap_jax.training import checkpoints, hosts, stopping
 from comap_jax.training.checkpoints import State
 from comap_jax.workdir import Record, Workdir
 
 
 class Ledger:
-    """It starts from what the workdir holds."""
+    """It starts from what the workdir holds. Every host keeps one, and only the leader's writes."""
 
     def __init__(self, method: Comap, workdir: Workdir) -> None:
         self._method, self._harness, self._workdir = method, method.harness, workdir
@@ -52,17 +53,23 @@ class Ledger:
     @contextlib.contextmanager
     def recording(self, stage: str) -> Iterator[None]:
         """Begins a stage. Its metrics go to `metrics.jsonl` and to TensorBoard."""
-        folder = self._workdir.events(stage).absolute()
-        shutil.rmtree(folder, ignore_errors=True)
-        with tensorboardX.SummaryWriter(str(folder)) as events:
+        harness = self._harness
+        harness.stage, harness.costs = stage, self._costs["training"]
+        harness.progress = Progress(self._workdir.progress / stage / "training")
+        if not hosts.leads():
+            yield
+            return
+        with (
+            self._workdir.event_folder(stage) as folder,
+            tensorboardX.SummaryWriter(str(folder)) as events,
+        ):
 
             def log(row: Record) -> None:
                 self._workdir.log({"stage": stage, **row})
                 for name in row.keys() - {"phase", "step"}:
                     events.add_scalar(f"{row['phase']}/{name}", row[name], row.get("step", 0))
 
-            self._harness.stage, self._harness.log = stage, log
-            self._harness.costs = self._costs["training"]
+            harness.log = log
             yield
 
     def finish(self, state: State) -> None:
@@ -80,18 +87,26 @@ class Ledger:
         stage, settings = self._harness.stage, self._config.eval
         self._harness.costs = self._costs["evaluation"]
         tasks = fixed_subset(self._harness.env.tasks(split), settings.max_episodes)
-        figures, episodes = evaluation.evaluate(self._method, state, split, tasks)
-
         records = self._results["evaluations"]
         repeat = sum((record["stage"], record["split"]) == (stage, split) for record in records)
-        path = self._workdir.episodes(stage, split, repeat)
-        self._workdir.write_lines(path, map(Episode.to_json, episodes))
+        # These may change on a resume, and episodes that were played under others must not count.
+        key = seed_of(tasks, repeat, settings.temperature, settings.top_p, settings.max_revisions)
+        self._harness.progress = Progress(self._workdir.progress / stage / f"evaluation-{key:08x}")
+        figures, episodes = evaluation.evaluate(self._method, state, split, tasks)
+
+        if hosts.leads():
+            path = self._workdir.episodes(stage, split, repeat)
+            self._workdir.write_lines(path, map(Episode.to_json, episodes))
         sampling = {"temperature": settings.temperature, "top_p": settings.top_p}
         records.append({"stage": stage, "split": split, "repeat": repeat, **figures, **sampling})
 
     def save(self) -> None:
+        """Writes the results, then drops the progress that led to them."""
         costs = {use: dataclasses.asdict(spent) for use, spent in self._costs.items()}
-        self._workdir.write_results({**self._results, "costs": costs})
+        if hosts.leads():
+            self._workdir.write_results({**self._results, "costs": costs})
+            storage.remove(self._workdir.progress / self._harness.stage)
+        stopping.stop_if_asked()
 
     def _hold_out(self, stage: str, state: State) -> None:
         env, limit = self._harness.env, self._harness.max_steps

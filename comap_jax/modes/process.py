@@ -1,12 +1,20 @@
-"""Settings of the whole process, made before JAX is imported."""
+"""Settings of the whole process, made before JAX is imported, and its part in a run."""
 
+import contextlib
 import ctypes
+import json
 import os
 import platform
+from collections.abc import Iterator
 
 import platformdirs
 from ml_collections import ConfigDict
 
+from comap_jax.config import flatten
+from comap_jax.errors import UserError
+from comap_jax.workdir import Workdir
+
+_PATHS = "env.data_dir", "init_from", "data.demonstrations", "model.name"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
 
 
@@ -20,6 +28,34 @@ def prepare(config: ConfigDict) -> None:
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
     _reuse_freed_memory()
+
+
+def join(config: ConfigDict, coordinator: str | None, count: int | None, index: int | None) -> None:
+    """Connects to the other hosts. Only their paths may differ from this one's config."""
+    prepare(config)
+    from comap_jax.training import hosts
+
+    try:
+        hosts.join(coordinator, count, index, config.mesh.heartbeat_seconds)
+    except ValueError as error:
+        raise UserError(
+            f"Cannot find the other hosts: {error} Give --coordinator, --hosts and --host."
+        ) from error
+    own = json.dumps({key: value for key, value in flatten(config) if key not in _PATHS})
+    first, *others = map(json.loads, hosts.gather(own.encode()))
+    if keys := [key for key in first if any(other.get(key) != first[key] for other in others)]:
+        raise UserError(f"The hosts were given different values of {', '.join(keys)}.")
+
+
+@contextlib.contextmanager
+def taking_part(config: ConfigDict, workdir: Workdir) -> Iterator[bool]:
+    """Yields whether this host leads, once the leader has claimed the workdir."""
+    prepare(config)
+    from comap_jax.training import hosts, stopping
+
+    with workdir.claim() if hosts.leads() else contextlib.nullcontext(), stopping.deferred():
+        hosts.gather()
+        yield hosts.leads()
 
 
 def _reuse_freed_memory() -> None:

@@ -8,14 +8,15 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
+from comap_jax import storage
 from comap_jax.envs import Environment
 from comap_jax.errors import UserError
 from comap_jax.methods.comap.evaluation import evaluation_agent
-from comap_jax.methods.comap.stages import Comap, stage_names
+from comap_jax.methods.comap.stages import Comap, players, stage_names
 from comap_jax.methods.comap.trained import TrainedAgent
 from comap_jax.modes import assembly, inputs
 from comap_jax.modes.ledger import Ledger
-from comap_jax.training import checkpoints
+from comap_jax.training import checkpoints, hosts, stopping
 from comap_jax.training.checkpoints import State
 from comap_jax.workdir import Record, Workdir
 
@@ -27,6 +28,8 @@ def train(
 ) -> None:
     """Runs every stage that the workdir has not finished."""
     stages, finished = stage_names(config.rounds.count), workdir.finished_stages()
+    if finished and hosts.leads():  # A kill may have come just after that stage's last write.
+        storage.remove(workdir.progress / finished[-1])
     if finished and finished[-1] == stages[-1]:
         return
     earlier: Workdir | None = None
@@ -37,8 +40,9 @@ def train(
         if last not in stages:
             raise UserError(f"init_from is at {last}, but rounds.count is {config.rounds.count}.")
 
-    checkpoint = assembly.locate_model(config, earlier)
+    checkpoint = assembly.locate_model(config, workdir if workdir.holds_run else earlier)
     demonstrations = assembly.load_demonstrations(config, env)
+    stopping.stop_if_asked()
     method, state, tokenizer = assembly.assemble(config, env, checkpoint, earlier, demonstrations)
     assembly.check_prompts(method)
     if earlier:
@@ -46,11 +50,14 @@ def train(
         stages = stages[stages.index(last) + 1 :]
 
     revision = checkpoint.revision if checkpoint else None
-    _write_manifest(workdir, config, {"model_revision": revision, "fingerprints": fingerprints})
-    workdir.forget_unfinished()
     ledger = Ledger(method, workdir)
+    stopping.stop_if_asked()  # Every host has read the workdir before the leader writes to it.
+    if hosts.leads():
+        _write_manifest(workdir, config, {"model_revision": revision, "fingerprints": fingerprints})
+        workdir.forget_unfinished()
+        if not finished:
+            workdir.save_tokenizer(tokenizer)
     if not finished:
-        tokenizer.save_pretrained(workdir.tokenizer)
         ledger.begin(state, inherited=last if earlier else None)
     for stage in stages:
         with ledger.recording(stage):
@@ -75,7 +82,7 @@ def load_agent(
     stage, env = inputs.finished_stage(workdir, stage), inputs.open_env(config, splits=())
     inputs.check_unchanged(workdir, inputs.fingerprints(config, env, training=False))
     method, state = _restore(config, env, workdir, stage)
-    return TrainedAgent(evaluation_agent(method), method.harness.engine(state, slots=1))
+    return TrainedAgent(evaluation_agent(method), method.harness.engine(players(state), slots=1))
 
 
 def _restore(

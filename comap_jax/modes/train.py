@@ -13,11 +13,11 @@ def run(config: ConfigDict, workdir: Workdir) -> None:
         inputs.origin(config)
     env = inputs.open_env(config, [*config.eval.splits, "tuning", "train"])
     fingerprints = inputs.fingerprints(config, env, training=True)
-    with workdir.claim():
+    with process.taking_part(config, workdir) as leads:
         workdir.check_usable(config)  # Again: another run may have come and gone meanwhile.
         inputs.check_unchanged(workdir, fingerprints)
-        process.prepare(config)
         from comap_jax.modes import runner
 
         runner.train(config, env, workdir, fingerprints)
-        report.run(config, workdir)
+        if leads:
+            report.run(config, workdir)

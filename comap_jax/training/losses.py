@@ -10,6 +10,8 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from comap_jax.data.batches import Batch
+from comap_jax.model import sharding
+from comap_jax.model.sharding import TENSOR
 from comap_jax.model.transformer import Hidden, Variables, head_logit, logits_from, unembedding
 from comap_jax.training.chunks import Each, map_wanted
 
@@ -90,8 +92,15 @@ class Reading:
             return jnp.reshape(x, (len(x), -1, self.chunk, *x.shape[2:])).swapaxes(0, 1)
 
         weights = in_chunks(jnp.stack([self.batch.weights[term] for term in terms], axis=-1))
+        tables = jax.tree.map(_gathered, tables)
         values = map_wanted(each, tables, tuple(map(in_chunks, arrays)), weights.any((1, 2, 3)))
         return dict(zip(terms, jnp.sum(values[..., None] * weights, (0, 1, 2)), strict=True))
+
+
+def _gathered(table: Float[Array, "vocab width"]) -> Float[Array, "vocab width"]:
+    """Gathers a table along FSDP once, rather than for each chunk."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return sharding.constrain(table, None if len(table) % sharding.ways(mesh, TENSOR) else TENSOR)
 
 
 class Objective(Protocol):

@@ -1,14 +1,19 @@
-"""The compiled steps of training. They run on whatever mesh their arguments are placed on."""
+"""The compiled steps of training. They run on the mesh that `jax.set_mesh` names."""
 
 import dataclasses
 import functools
+import importlib
 
 import jax
 import jax.numpy as jnp
 import optax
+from ml_collections import ConfigDict
 
 from comap_jax.data.batches import Batch, Rows
+from comap_jax.errors import UserError
 from comap_jax.model.attention import TreeAttention, over_trees, tree_attention
+from comap_jax.model.products import on_cpu
+from comap_jax.model.sharding import constrain_weights
 from comap_jax.model.transformer import Hidden, Transformer, Variables
 from comap_jax.training.losses import Objective, Reading, Scalar
 
@@ -21,6 +26,16 @@ class Reader:
     block: int
     loss_chunk: int
     attention: TreeAttention = tree_attention
+
+    @classmethod
+    def configured(cls, model: Transformer, train: ConfigDict, platform: str) -> "Reader":
+        """Takes the config's `train` section."""
+        if train.attention == "blockwise":
+            return cls(model, train.block, train.loss_chunk)
+        if platform not in ("tpu", "gpu"):
+            raise UserError(f"train.attention=pallas needs a TPU or a GPU, not a {platform}.")
+        kernel = importlib.import_module(f"comap_jax.model.kernels.{platform}").tree_attention
+        return cls(model, train.block, train.loss_chunk, kernel)
 
     def __call__(
         self,
@@ -54,13 +69,21 @@ def gradient(
 ) -> tuple[Variables, dict[str, Scalar]]:
     """Returns one microbatch's share of the gradient, and of the loss and its terms."""
     teacher = None if teacher is None else {**frozen, **teacher}
+    # The faster kind of key cannot be split between devices, so each would draw every mask whole.
+    dropout = jax.random.key(seed, impl="rbg" if on_cpu() else None)
 
     def loss(weights: Variables) -> tuple[Scalar, dict[str, Scalar]]:
-        reading = read(batch, {**frozen, **weights}, teacher, jax.random.key(seed, impl="rbg"))
+        reading = read(batch, {**frozen, **weights}, teacher, dropout)
         value, terms = objective(reading)
         return value, {"loss": value, **terms}
 
-    return jax.grad(loss, has_aux=True)(weights)
+    gradients, terms = jax.grad(loss, has_aux=True)(weights)
+    return constrain_weights(gradients), terms
+
+
+@functools.partial(jax.jit, static_argnames="optimizer")
+def begin(optimizer: optax.GradientTransformation, weights: Variables) -> optax.OptState:
+    return constrain_weights(optimizer.init(weights))
 
 
 @functools.partial(jax.jit, donate_argnames="total")
@@ -79,7 +102,7 @@ def update(
     """Returns the new weights, the optimiser's new state and the gradient's norm."""
     updates, state = optimizer.update(gradients, state, weights)
     weights = optax.tree.add_scale(weights, learning_rate, updates)
-    return weights, state, optax.tree.norm(gradients)
+    return *constrain_weights((weights, state)), optax.tree.norm(gradients)
 
 
 @functools.partial(jax.jit, static_argnames="read")

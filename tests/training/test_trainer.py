@@ -1,6 +1,7 @@
 """Packed trees against one plain row for each example."""
 
 import dataclasses
+import functools
 
 import chex
 import jax
@@ -13,7 +14,7 @@ from comap_jax.data.packing import Packer
 from comap_jax.data.trees import Example
 from comap_jax.errors import UserError
 from comap_jax.methods.comap.losses import PolicyLoss, WorldModelLoss
-from comap_jax.model.kernels.sharded import ShardedKernel
+from comap_jax.model.kernels import gpu
 from comap_jax.training import steps
 from comap_jax.training.mesh import by_rows, make_mesh
 from comap_jax.training.trainer import Trainer
@@ -149,11 +150,12 @@ def test_a_kernel_on_a_mesh_gives_the_gradient_of_plain_jax():
     mesh = make_mesh(jax.devices()[:2])
     batch = next(Packer(2, 64, POLICY.terms).exact(episodes(POLICY), 100)).batches[0]
     batch = jax.device_put(batch, by_rows(mesh))
-    kernel = dataclasses.replace(READ, attention=ShardedKernel(mesh, "gpu", interpret=True))
-    found, expected = (
-        steps.gradient(read, POLICY, FROZEN, STUDENT, None, batch, np.uint32(0))
-        for read in (kernel, READ)
-    )
+    attention = functools.partial(gpu.tree_attention, interpret=True)
+    with jax.set_mesh(mesh):
+        found, expected = (
+            steps.gradient(read, POLICY, FROZEN, STUDENT, None, batch, np.uint32(0))
+            for read in (dataclasses.replace(READ, attention=attention), READ)
+        )
     chex.assert_trees_all_close(found, expected, atol=2e-5)
 
 

@@ -20,7 +20,7 @@ from comap_jax.methods.comap.agent import POLICY, TEACHER, WORLD_MODEL, Agent
 from comap_jax.methods.comap.gates import world_state_gate
 from comap_jax.methods.comap.lessons import LessonWriter
 from comap_jax.methods.comap.returns import try_out, value
-from comap_jax.methods.comap.stages import Comap
+from comap_jax.methods.comap.stages import Comap, players
 from comap_jax.training.checkpoints import State
 from comap_jax.workdir import Record
 
@@ -44,16 +44,18 @@ def evaluate(
     h, agent, samples = method.harness, evaluation_agent(method), [(task, 0) for task in tasks]
     episodes = drafts = h.play(
         f"{split}/drafts",
-        state,
+        players(state),
         samples,
         lambda task, opening: agent.play(task, opening, h.max_steps, agent.decide_at_once),
+        kind=Episode,
     )
     if h.stage != "warm_start":
         episodes = h.play(
             f"{split}/lookahead",
-            state,
+            players(state),
             samples,
             lambda task, opening: agent.play(task, opening, h.max_steps, agent.decide),
+            kind=Episode,
         )
 
     revised = [(e.task_id, t) for e in episodes for t, step in enumerate(e.steps) if step.revised]
@@ -62,10 +64,11 @@ def evaluate(
     by_task, write = {episode.task_id: episode for episode in episodes}, method.writer()
     reviews = h.play(
         f"{split}/review",
-        state,
+        players(state),
         samples,
         lambda task, _: _review(agent, write, by_task[task], valued, h.max_steps),
         privileged=True,
+        kind=_Review,
     )
     accuracies = np.array([f1 for review in reviews for f1 in review.accuracies])
     adopted = np.asarray(world_state_gate(accuracies, h.config.method.tau_wm))

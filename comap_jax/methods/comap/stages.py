@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 
+from comap_jax.data.episodes import Episode
 from comap_jax.data.transcript import Transcript
 from comap_jax.data.trees import Lesson
 from comap_jax.methods.comap import prompts
@@ -21,6 +22,11 @@ ROLES = POLICY, WORLD_MODEL, TEACHER
 
 def stage_names(rounds: int) -> list[str]:
     return ["warm_start", "reflection_init", *(f"round_{i + 1}" for i in range(rounds))]
+
+
+def players(state: State) -> State:
+    """The teacher never plays, so it is not handed over."""
+    return {role: state[role] for role in (POLICY, WORLD_MODEL)}
 
 
 class Comap:
@@ -54,6 +60,7 @@ class Comap:
             {POLICY: policy},
             h.training_tasks(settings.rollouts),
             lambda task, opening: agent.play(task, opening, h.max_steps, agent.decide_at_once),
+            kind=Episode,
         )
         episodes += [] if joint else h.demonstrations
         lessons = [write.from_episode(e, actions=False, states=True) for e in episodes]
@@ -66,10 +73,11 @@ class Comap:
         h, settings, write = self.harness, self.config.reflection_init, self.writer()
         rollouts = h.play(
             "rollouts",
-            state,
+            players(state),
             h.training_tasks(settings.episodes),
             lambda _, opening: shadow_expert(self.agent, opening, h.max_steps),
             privileged=True,
+            kind=Rollout,
         )
         self._log(rollouts)
         lessons = [[write.for_policy(step) for step in rollout.steps] for rollout in rollouts]
@@ -83,12 +91,13 @@ class Comap:
         labeller = LABELLERS[settings.labels]
         rollouts = h.play(
             "rollouts",
-            state,
+            players(state),
             h.training_tasks(settings.episodes),
             lambda task, opening: explore(
                 self.agent, opening, h.max_steps, labeller, random.Random(h.seed("distill", task))
             ),
             privileged=True,
+            kind=Rollout,
         )
         self._log(rollouts)
 
