@@ -26,7 +26,9 @@ lint: .venv/lint.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/bench.stamp .venv/tunix.stamp .venv/ggml.stamp
+bench: .venv/bench.stamp
+	$(BIN)/python -m benchmarks.speed.games
+	$(MAKE) .venv/ggml.stamp .venv/tunix.stamp
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 $(BIN)/pip:

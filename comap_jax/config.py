@@ -144,7 +144,7 @@ KEYS = {
     "train.row_length": Key(4096, SIZE, "Tokens in a row of trees; at least the context length", True),
     "train.rows": Key(1, SIZE, "Rows in a microbatch, rounded up to a multiple of the devices", True),
     "train.fill_rows": Key(False, FLAG, "Round each batch up to full microbatches; the two keys above then define the run"),
-    "train.row_step": Key(None, SIZE, "Cut a microbatch's padding to a multiple of this; each length is compiled once", True),
+    "train.row_step": Key(None, SIZE, "Cut a microbatch's padding to a multiple of this; each pair of student and teacher lengths is compiled", True),
     "train.attention": Key("blockwise", one_of("blockwise", "pallas"), "Plain JAX, or the TPU's or GPU's kernel, which has not run on hardware", True),
     "train.block": Key(256, SIZE, "Tokens in a block of attention; divides the row length", True),
     "train.loss_chunk": Key(128, SIZE, "Targets per row whose logits are held at once; divides it too", True),

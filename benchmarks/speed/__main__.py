@@ -29,6 +29,12 @@ SIDES = (
     "ours.scaling",
 )
 """Close rivals are neighbours, since a machine's speed drifts."""
+MALLOC = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+}
+"""Our runs tell glibc to reuse freed memory, so the peers do too."""
 
 
 def main() -> int:
@@ -44,23 +50,23 @@ def main() -> int:
     for side in args.sides:
         sides[side] = run(side, workload, output / f"{side}.json")
         print(f"{side}: {summary.rate(sides[side]['rates']):.4g} a second", flush=True)
+        figures = summary.summarise(sides, args.dtype)
+        results = {
+            "format_version": 1,
+            "complete": len(sides) == len(SIDES),
+            **figures,
+            "setting": {key: getattr(args, key) for key in ("model", "dtype", "random_weights")},
+            "machine": {"platform": platform.platform(), "cores": _cores()},
+            "minutes": (time.monotonic() - start) / 60,
+            "sides": {s: {k: v for k, v in r.items() if k != "outputs"} for s, r in sides.items()},
+        }
+        (output / "results.json").write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
 
-    figures = summary.summarise(sides, args.dtype)
-    results = {
-        "format_version": 1,
-        **figures,
-        "setting": {key: getattr(args, key) for key in ("model", "dtype", "random_weights")},
-        "machine": {"platform": platform.platform(), "cores": _cores()},
-        "minutes": (time.monotonic() - start) / 60,
-        "sides": {s: {k: v for k, v in r.items() if k != "outputs"} for s, r in sides.items()},
-    }
-    (output / "results.json").write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
+    differing = [key for key, figure in figures.items() if figure.get("agree") is False]
     for key, figure in figures.items():
-        print(
-            f"{key}: {figure['ratio']:.2f}", "" if figure.get("agree", True) else "OUTPUTS DIFFER"
-        )
+        print(f"{key}: {figure['ratio']:.2f}", "OUTPUTS DIFFER" if key in differing else "")
     print(f"All figures: {output / 'results.json'}")
-    return 0 if all(figure.get("agree", True) for figure in figures.values()) else 1
+    return 1 if differing else 0
 
 
 def prepare(args: argparse.Namespace, output: Path, threads: int) -> Workload:
@@ -73,7 +79,7 @@ def prepare(args: argparse.Namespace, output: Path, threads: int) -> Workload:
 def run(side: str, workload: Path, result: Path) -> summary.Record:
     """No side finds a step compiled by an earlier run."""
     python = ROOT / ".venv/tunix/bin/python" if side == "peers.tunix_sampler" else sys.executable
-    environment = {**os.environ, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    environment = {**os.environ, **MALLOC, "JAX_ENABLE_COMPILATION_CACHE": "false"}
     modules = ["peers.gguf_file", side] if side == "peers.llama_cpp" else [side]
     for module in modules:
         command = [python, "-m", f"benchmarks.speed.{module}", workload, result]

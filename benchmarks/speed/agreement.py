@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 # Rounding can flip a near tie between two tokens, and the rest of that reply with it.
-SAME_REPLIES = {"float32": 0.95, "bfloat16": 0.0}
+SAME_REPLIES = 0.95
 RELATIVE_ERROR = {"float32": 1e-3, "bfloat16": 5e-2}
 
 
@@ -18,7 +18,7 @@ def compare(ours: Any, theirs: Any, dtype: str) -> dict[str, Any]:
         worst = max(errors) if all(map(math.isfinite, errors)) else math.inf
         return {"agree": worst <= RELATIVE_ERROR[dtype], "relative_error": worst}
     same = [a == b for a, b in zip(_replies(ours), _replies(theirs), strict=True)]
-    agree = sum(same) >= SAME_REPLIES[dtype] * len(same)
+    agree = sum(same) >= SAME_REPLIES * len(same) if dtype == "float32" else None
     return {"agree": agree, "same_replies": sum(same), "replies": len(same)}
 
 

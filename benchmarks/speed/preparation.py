@@ -5,10 +5,9 @@ from pathlib import Path
 
 import transformers
 
-from benchmarks.speed import weights
+from benchmarks.speed import games, weights
 from benchmarks.speed.protocol import Workload
 from benchmarks.speed.workload import CONFIG, Games
-from comap_jax import make_env
 from comap_jax.data.chat import Chat
 from comap_jax.methods.comap.stages import ROLES
 from comap_jax.model import huggingface
@@ -17,7 +16,7 @@ REPEATS = 2
 
 
 def build(args: argparse.Namespace, output: Path, threads: int) -> Workload:
-    env = make_env("alfworld")
+    env = games.open_alfworld()
     name = args.model.replace("/", "--") + ("--random" if args.random_weights else "")
     scratch = output / "weights" / name
     scratch.mkdir(parents=True, exist_ok=True)
@@ -25,7 +24,7 @@ def build(args: argparse.Namespace, output: Path, threads: int) -> Workload:
         weights.random_like(args.model, scratch / "model") if args.random_weights else args.model
     )
     checkpoint = huggingface.locate(str(model))
-    games = Games(env, Chat(transformers.AutoTokenizer.from_pretrained(checkpoint.folder)))
+    recorded = Games(env, Chat(transformers.AutoTokenizer.from_pretrained(checkpoint.folder)))
     rank, method = CONFIG.model.lora_rank, CONFIG.method
     adapters = weights.adapters(checkpoint.arch, ROLES, rank, scratch / "adapters.safetensors")
     return Workload(
@@ -33,10 +32,10 @@ def build(args: argparse.Namespace, output: Path, threads: int) -> Workload:
         dtype=args.dtype,
         threads=threads,
         scratch=str(scratch),
-        acting=games.acting(args.episodes, REPEATS),
+        acting=recorded.acting(args.episodes, REPEATS),
         decoding={
             "model": str(weights.as_qwen3(checkpoint, scratch / "qwen3")),
-            "prompts": games.decoding(rows=8, length=64),
+            "prompts": recorded.decoding(rows=8, length=64),
             "tokens": 64,
             "repeats": 2 * REPEATS,
         },
@@ -48,7 +47,7 @@ def build(args: argparse.Namespace, output: Path, threads: int) -> Workload:
                 "remat": args.remat,
                 **{key: method[key] for key in ("alpha", "beta", "eta")},
             },
-            "lessons": games.training(CONFIG.rounds.policy.batch_size),
+            "lessons": recorded.training(CONFIG.rounds.policy.batch_size),
             "repeats": REPEATS,
         },
     )

@@ -19,10 +19,10 @@ PEAK_SHARE = 0.6
 
 
 def summarise(sides: Mapping[str, Record], dtype: str) -> Record:
-    """Holds every figure whose sides have run."""
+    """Holds every figure whose sides have run, on the same kind of device."""
     figures = {}
     for key, (ours, theirs, target) in RATIOS.items():
-        if ours in sides and theirs in sides:
+        if ours in sides and theirs in sides and _on_cpu(sides[ours]) == _on_cpu(sides[theirs]):
             agreement = compare(sides[ours]["outputs"], sides[theirs]["outputs"], dtype)
             ratio = _ratio(sides[ours]["rates"], sides[theirs]["rates"])
             figures[key] = {**ratio, "target": target, **agreement}
@@ -38,8 +38,12 @@ def summarise(sides: Mapping[str, Record], dtype: str) -> Record:
 
 
 def rate(repeats: Sequence[float]) -> float:
-    """Repeats are equal amounts of work, so this is all the work over all the time."""
+    """Repeats hold equally many steps, so this is all the work over all the time."""
     return statistics.harmonic_mean(repeats)
+
+
+def _on_cpu(side: Record) -> bool:
+    return side.get("settings", {}).get("device", "cpu") == "cpu"
 
 
 def _ratio(ours: Sequence[float], theirs: Sequence[float]) -> Record:

@@ -26,7 +26,7 @@ class Capacity:
 
     def bucket(self, needed: int) -> int:
         """Batches come in two sizes, so that the last few episodes do not pay for a full one."""
-        small = max(self.rows // 4, 1)
+        small = -(-self.rows // 4)
         return small if needed <= small else self.rows
 
 
@@ -103,8 +103,10 @@ class Engine:
                 shared = [shared_length(other, text) for other in cached]
                 if max(shared) - known >= cache.BLOCK:
                     known = max(shared)
-                    self._write(role, chunks)  # The source may be among them.
-                    where = np.array([shared.index(known), job.slot, known], np.int32)
+                    source = shared.index(known)
+                    if any(slot == source and start < known for slot, start, _ in chunks):
+                        self._write(role, chunks)
+                    where = np.array([source, job.slot, known], np.int32)
                     self._caches[role] = cache.copy_prefix(self._caches[role], *where)
             chunks += [(job.slot, i, text[i : i + width]) for i in range(known, len(text), width)]
             cached[job.slot] = text

@@ -8,7 +8,7 @@ from flax import traverse_util
 from comap_jax.model.products import on_cpu
 from comap_jax.model.transformer import Variables
 
-_WORTH_TRANSPOSING = range(2**24, 2**32)  # Bytes: more than a CPU's cache, and cheap to hold twice.
+_WORTH_TRANSPOSING = range(2**24, 2**31)  # Bytes: past a CPU's cache, and cheap to hold per role.
 
 
 def split(params: Variables, lora_rank: int, seed: int) -> tuple[Variables, Variables]:

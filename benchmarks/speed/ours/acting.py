@@ -1,4 +1,4 @@
-"""Acting with the engine, through each role's adapters. The peers are spared those."""
+"""Acting with the engine. Each role has its own weights and its own cache."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -35,7 +35,7 @@ def measure(workload: Workload) -> Result:
         rates=rates,
         outputs=outputs,
         warm_up_seconds=warm_up,
-        settings={"jax": jax.__version__, **vars(engine.capacity)},
+        settings={"jax": jax.__version__, "device": jax.default_backend(), **vars(engine.capacity)},
         details={
             "compile_seconds": compile_seconds(),
             "rates_when_p_ends_the_step": play(kept)[0],

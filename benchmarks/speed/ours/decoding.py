@@ -20,7 +20,7 @@ def measure(workload: Workload) -> Result:
         rates=[len(prompts) * tokens / steady(generate)[1] for _ in range(decoding["repeats"])],
         outputs=outputs,
         warm_up_seconds=warm_up,
-        settings={"jax": jax.__version__},
+        settings={"jax": jax.__version__, "device": jax.default_backend()},
         details={"compile_seconds": compile_seconds()},
     )
 

@@ -5,7 +5,6 @@ model hides nothing: bookkeeping and attention weigh far more in it than in a la
 """
 
 import multiprocessing
-import os
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
@@ -35,7 +34,7 @@ _SETTINGS = {
     "prompt.max_observation_tokens": 12,
     "method": {"hint_share": 0.0, "distill_prefix": "real"},
     "rounds.demonstrations": 0,
-    "rollout": {"slots": 2, "rows": 2, "chunk": 16, "guesses": 0},
+    "rollout": {"slots": 2, "rows": 2, "chunk": 16},
     "train": {"block": 128, "remat": False},
 }
 QWEN3_VOCABULARY, QWEN3_4B_WIDTH, TOKENS = 151_936, 2560, 8192
@@ -43,7 +42,6 @@ QWEN3_VOCABULARY, QWEN3_4B_WIDTH, TOKENS = 151_936, 2560, 8192
 
 def measure(workload: Workload) -> Result:
     """Each case has a process, and so a peak of memory, of its own."""
-    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "true"  # Three of the cases share their steps.
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     ) as pool:

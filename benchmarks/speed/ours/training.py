@@ -61,7 +61,7 @@ def measure(workload: Workload) -> Result:
         rates=[steps / steady(update_both)[1] for _ in range(training["repeats"])],
         outputs=outputs,
         warm_up_seconds=warm_up,
-        settings={"jax": jax.__version__, **TRAIN},
+        settings={"jax": jax.__version__, "device": jax.default_backend(), **TRAIN},
         details={"flops_per_decision_step": flops / steps, "compile_seconds": compile_seconds()},
     )
 

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 import transformers
 
 from benchmarks.speed.peers import generation
-from benchmarks.speed.protocol import Result, Workload, serve, timed
+from benchmarks.speed.protocol import Request, Result, Workload, serve, timed
 
 Example = dict[str, Any]
 TEACHER, PARTS = "teacher", 4
@@ -50,6 +50,9 @@ class Learner:
         for example in (e for steps in training["lessons"].values() for s in steps for e in s):
             targets[example["term"]] += len(example["target"])
         self._scales = {t: settings.get(factors.get(t), 1.0) / n for t, n in targets.items()}
+
+    def warm_up(self) -> None:
+        generation.generate(self._model, [Request(role="", prompt=[0] * 64, tokens=1)])
 
     def learn(self, role: str, lesson: list[Example]) -> float:
         """Adds one decision step to the role's gradient. Returns its share of the loss."""
@@ -97,13 +100,15 @@ def measure(workload: Workload) -> Result:
         gradients = [x.grad for x in learner.weights[role] if x.grad is not None]
         return torch.nn.utils.get_total_norm(gradients).item()
 
+    _, warm_up = timed(learner.warm_up)
     seconds = [timed(partial(learn, part))[1] for part in range(PARTS)]
     return Result(
         rates=[steps / PARTS / each for each in seconds],
         outputs={r: {"loss": losses[r], "gradient_norm": gradient_norm(r)} for r in lessons},
-        warm_up_seconds=0,
+        warm_up_seconds=warm_up,
         settings={
             **{lib.__name__: lib.__version__ for lib in (transformers, peft, torch)},
+            "device": learner.weights[TEACHER][0].device.type,
             "attention": generation.ATTENTION,
         },
     )
