@@ -2,54 +2,64 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 from ml_collections import ConfigDict
 
+from comap_jax import folders, storage
+from comap_jax.claim import claim
 from comap_jax.config import differences, resolve
 from comap_jax.errors import UserError
+from comap_jax.journal import journal
+from comap_jax.storage import Location
 
 FORMAT_VERSION = 1
 Record = dict[str, Any]
-_LOCK, _PARTIAL = ".lock", ".partial"
 _CONTENTS = (
     "results.json",
     "metrics.jsonl",
     "report.html",
     "checkpoints",
     "episodes",
+    "progress",
     "tokenizer",
     "tensorboard",
 )
 
 
 class Workdir:
-    """A stage is finished once `results.json` lists it. Files are replaced whole or not at all."""
+    """A stage is finished once `results.json` lists it. Files are replaced whole or not at all.
 
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+    It is a local folder or a `gs://` path. One process claims it and writes; any may read.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = storage.locate(path)
         self.tokenizer = self.path / "tokenizer"
         self.report = self.path / "report.html"
+        self.progress = self.path / "progress"
         self._config = self.path / "config.json"
         self._results = self.path / "results.json"
         self._metrics = self.path / "metrics.jsonl"
+        self._journal = journal(self._metrics)
 
-    def checkpoint(self, stage: str) -> Path:
+    def checkpoint(self, stage: str) -> Location:
         return self.path / "checkpoints" / stage
 
-    def episodes(self, stage: str, split: str, repeat: int = 0) -> Path:
+    def episodes(self, stage: str, split: str, repeat: int = 0) -> Location:
         name = f"{split}.{repeat}" if repeat else split
         return self.path / "episodes" / stage / f"{name}.jsonl"
 
-    def events(self, stage: str) -> Path:
+    def events(self, stage: str) -> Location:
         return self.path / "tensorboard" / stage
 
     @property
     def holds_run(self) -> bool:
-        return self._config.exists()
+        with self._reading():
+            return storage.exists(self._config)
 
     def check_usable(self, config: ConfigDict) -> None:
         """Refuses a folder with another run, or with files that a run would overwrite."""
@@ -59,7 +69,10 @@ class Workdir:
                     f"{self.path} holds a different run: {'; '.join(changes[:5])}. "
                     "Choose another --workdir."
                 )
-        elif taken := [name for name in _CONTENTS if (self.path / name).exists()]:
+            return
+        with self._reading():
+            taken = [name for name in _CONTENTS if storage.exists(self.path / name)]
+        if taken:
             raise UserError(
                 f"{self.path} is not a run, and a run would overwrite its {taken[0]}. "
                 "Choose another --workdir."
@@ -67,25 +80,15 @@ class Workdir:
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
-        """Keeps other processes out. The system drops the claim if this one is killed."""
-        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout as error:
-            raise UserError(f"Another process is using {self.path}.") from error
-        except OSError as error:
-            raise UserError(f"Cannot write to {self.path}: {error}") from error
-        try:
+        """Keeps other processes out. If this one is killed, its claim lapses."""
+        with claim(self.path), self._journal.writing():
             yield
-        finally:
-            lock.release()
 
     def read_manifest(self) -> Record:
         """Returns all of `config.json`: the config, and what the run stands on."""
-        if not self.holds_run:
+        if (manifest := self._read(self._config)) is None:
             raise UserError(f"{self.path} holds no run: it has no config.json.")
-        return _parse(self._config.read_bytes(), self._config)
+        return manifest
 
     def read_config(self) -> ConfigDict:
         return resolve(self.read_manifest()["config"])
@@ -101,44 +104,77 @@ class Workdir:
         self._write(self._config, manifest)
 
     def read_results(self) -> Record | None:
-        return _parse(self._results.read_bytes(), self._results) if self._results.exists() else None
+        return self._read(self._results)
 
     def write_results(self, results: Record) -> None:
+        self.flush()
         self._write(self._results, results)
 
     def finished_stages(self) -> list[str]:
         return (self.read_results() or {}).get("stages", [])
 
     def read_metrics(self) -> list[Record]:
-        lines = self._metrics.read_bytes() if self._metrics.exists() else b""
+        with self._reading():
+            lines = self._journal.read()
         # What follows the last newline is nothing, or a row that a kill cut short.
         return [_parse(line, self._metrics) for line in lines.split(b"\n")[:-1]]
 
     def log(self, row: Record) -> None:
-        with self._metrics.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"format_version": FORMAT_VERSION, **row}) + "\n")
+        """Adds a row to the metrics. In a bucket, a kill loses the last seconds' rows."""
+        self._journal.append(_lines([{"format_version": FORMAT_VERSION, **row}]))
+
+    def flush(self) -> None:
+        """Returns once every logged row is stored."""
+        self._journal.flush()
 
     def forget_unfinished(self) -> None:
         """Drops the metrics of an interrupted stage, which is about to be run again."""
         finished = self.finished_stages()
         self.write_lines(self._metrics, (r for r in self.read_metrics() if r["stage"] in finished))
 
-    def write_lines(self, path: Path, records: Iterable[Record]) -> None:
-        self._replace(path, "".join(json.dumps(record) + "\n" for record in records))
+    def write_lines(self, path: Location, records: Iterable[Record]) -> None:
+        if path == self._metrics:
+            self._journal.replace(_lines(records))
+        else:
+            storage.replace(path, _lines(records))
 
-    def _write(self, path: Path, record: Record) -> None:
-        self._replace(
-            path, json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2) + "\n"
-        )
+    def save_tokenizer(self, tokenizer: Any) -> None:
+        with folders.staged(self.tokenizer) as folder:
+            tokenizer.save_pretrained(folder)
 
-    def _replace(self, path: Path, text: str) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = self.path / _PARTIAL
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(path)
+    @contextlib.contextmanager
+    def tokenizer_folder(self) -> Iterator[Path]:
+        """Yields a local folder to load the run's tokenizer from."""
+        with contextlib.ExitStack() as stack:
+            with self._reading():
+                folder = stack.enter_context(folders.fetched(self.tokenizer))
+            yield folder
+
+    def event_folder(self, stage: str) -> contextlib.AbstractContextManager[Path]:
+        """Yields an emptied local folder for the stage's TensorBoard writer."""
+        return folders.mirrored(self.events(stage))
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UserError(f"Cannot read {self.path}: {error}") from error
+
+    def _read(self, path: Location) -> Record | None:
+        with self._reading():
+            return _parse(storage.read(path), path) if storage.exists(path) else None
+
+    def _write(self, path: Location, record: Record) -> None:
+        text = json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2) + "\n"
+        storage.replace(path, text.encode())
 
 
-def _parse(data: bytes, path: Path) -> Record:
+def _lines(records: Iterable[Record]) -> bytes:
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+def _parse(data: bytes, path: Location) -> Record:
     try:
         record = json.loads(data)
         version = record["format_version"]

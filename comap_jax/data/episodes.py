@@ -1,10 +1,11 @@
 """Episode records, and their JSON Lines form."""
 
 import dataclasses
+import io
 import json
-from pathlib import Path
 from typing import Any
 
+from comap_jax import storage
 from comap_jax.data.tokens import Tokens
 from comap_jax.errors import UserError
 
@@ -69,10 +70,10 @@ class Episode:
         return episode
 
 
-def read_episodes(path: Path) -> list[Episode]:
+def read_episodes(path: storage.Location) -> list[Episode]:
     """Reads one episode from each line that is not blank."""
     try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
+        lines = io.StringIO(storage.read(path).decode("utf-8-sig"), newline=None)
     except (OSError, UnicodeError) as error:
         raise UserError(f"Cannot read episodes from {path}: {error}") from error
     episodes = []

@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, PercentFormatter
 
+from comap_jax import storage
 from comap_jax.evaluation import summary
 from comap_jax.evaluation.summary import Record, grouped, is_present
 
@@ -61,7 +62,7 @@ class Chart:
 
 
 def write_report(
-    path: Path, results: Record, metrics: list[Record], example: Record | None
+    path: storage.Location, results: Record, metrics: list[Record], example: Record | None
 ) -> None:
     """Renders the contents of results.json and metrics.jsonl, and one example episode."""
     with matplotlib.rc_context(STYLE):
@@ -82,7 +83,7 @@ def write_report(
         costs=_cost_table(results),
         example=example,
     )
-    path.write_text(summary.printable(page), encoding="utf-8")
+    storage.replace(path, summary.printable(page).encode())
 
 
 def _time_table(metrics: list[Record]) -> list[list[str]]:

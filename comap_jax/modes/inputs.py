@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from comap_jax import storage
 from comap_jax.config import PRESETS
 from comap_jax.data.episodes import Episode, read_episodes
 from comap_jax.data.tasks import tasks_hash
@@ -29,9 +30,14 @@ def with_absolute_paths(values: Mapping[str, object]) -> dict[str, object]:
     values = dict(values)
     for key in "env.data_dir", "init_from", "data.demonstrations", "model.name":
         if (text := values.get(key)) and isinstance(text, str) and text != "expert":
-            path = Path(text).expanduser()
-            if key != "model.name" or path.is_dir():
-                values[key] = str(path.resolve())
+            path = storage.locate(text)
+            if isinstance(path, Path):
+                if key != "model.name" or path.is_dir():
+                    values[key] = str(path.resolve())
+            elif key in ("init_from", "data.demonstrations"):
+                values[key] = str(path)
+            else:
+                raise UserError(f"{key} cannot be in a bucket. Copy {text} to a local folder.")
     return values
 
 
@@ -55,7 +61,7 @@ def read_demonstrations(config: ConfigDict) -> list[Episode] | None:
     """Returns the user's own demonstrations, or None if the expert is to play them."""
     if (source := config.data.demonstrations) == "expert":
         return None
-    episodes = read_episodes(Path(source))
+    episodes = read_episodes(storage.locate(source))
     if not any(not step.random for episode in episodes for step in episode.steps):
         raise UserError(f"{source} holds no step to imitate.")
     return episodes
@@ -93,7 +99,7 @@ def finished_stage(workdir: Workdir, stage: str | None = None) -> str:
 
 def origin(config: ConfigDict) -> tuple[Workdir, str]:
     """Returns the run and the stage that `init_from` names, if this run can go on from it."""
-    path = Path(config.init_from)
+    path = storage.locate(config.init_from)
     is_stage = path.parent.name == "checkpoints"
     workdir = Workdir(path.parent.parent if is_stage else path)
     theirs = workdir.read_config()
