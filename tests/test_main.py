@@ -42,6 +42,9 @@ def refusal(tmp_path, capsys):
         ("--seed=1", "Unknown argument"),
         ("--config=quikstart", "Did you mean 'quickstart'"),
         ("--mode=eval", "holds no run"),
+        ("--config.mesh.fsdp=3", "must be the number of devices"),
+        ("--hosts=2", "Give --coordinator"),
+        ("--output=somewhere", "takes no --output"),
     ],
 )
 def test_a_bad_flag(refusal, flag, cause):

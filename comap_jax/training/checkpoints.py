@@ -42,6 +42,7 @@ def reading(folder: storage.Location) -> Iterator[None]:
 
 @contextlib.contextmanager
 def writing(folder: storage.Location) -> Iterator[None]:
+    storage.check_writable(folder)
     try:
         yield
     except Exception as error:  # TensorStore reports a full disk as a ValueError.

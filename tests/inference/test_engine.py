@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 import scipy.special
 
-from comap_jax.inference import decoding, scheduler
+from comap_jax.inference import cache, decoding, scheduler
 from comap_jax.inference.engine import Capacity, Engine
 from comap_jax.inference.requests import Generate
 from tests import tiny
 
 CAPACITY = Capacity(slots=6, length=tiny.PLAIN_LENGTH, rows=4, chunk=8)
 GUESSING = dataclasses.replace(CAPACITY, guesses=3)
-LARGE_BLOCKS = dataclasses.replace(CAPACITY, slots=2, rows=2, length=2048)
 ROLES = {"a": tiny.variables(1), "b": tiny.variables(2)}
 
 
@@ -41,7 +40,7 @@ def episode(rng):
     return script
 
 
-@pytest.mark.parametrize("capacity", [CAPACITY, GUESSING, LARGE_BLOCKS])
+@pytest.mark.parametrize("capacity", [CAPACITY, GUESSING])
 def test_cached_acting_equals_reading_everything_again(capacity):
     rng = np.random.default_rng(0)
     scripts = [episode(rng) for _ in range(9)]
@@ -102,10 +101,21 @@ def test_guessing_changes_no_reply(temperature):
 def test_rollouts_of_one_task_compute_its_opening_once():
     opening = tiny.tokens(np.random.default_rng(4), 130)
     requests = [Generate("a", (*opening, i, i), 3) for i in range(6)]
-    replies, engine = serve([[request] for request in requests])
-    assert engine.costs.prompt_tokens == len(opening) + 2 * len(requests)
-    for request, (reply,) in zip(requests, replies, strict=True):
+    other = Generate("a", opening[::-1][:20], 1)  # What each slot holds before.
+    replies, engine = serve([[other, request] for request in requests])
+    assert engine.costs.prompt_tokens == len(opening) + (20 + 2) * len(requests)
+    for request, (_, reply) in zip(requests, replies, strict=True):
         assert reply.tokens == tiny.greedy(ROLES["a"], request.prompt, 3)
+
+
+@pytest.mark.parametrize("cpu", [True, False])
+def test_both_layouts_of_a_cache_read_across_blocks(monkeypatch, cpu):
+    monkeypatch.setattr(cache, "on_cpu", lambda: cpu)
+    q, k, v = (np.random.default_rng(n).normal(size=(2, 300, n, 8)).astype("f4") for n in (4, 2, 2))
+    positions = np.tile(np.arange(300), (2, 1))
+    stores = cache.empty(tiny.MODEL, slots=3, length=1024)[0]
+    found, _ = cache.over_slots(np.array([2, 0]), positions, positions >= 0)(q, k, -v, stores)
+    np.testing.assert_allclose(found, tiny.causal(q, k, -v, None)[0], atol=1e-5)
 
 
 def test_a_stop_token_ends_the_reply_and_is_not_part_of_it():
@@ -117,11 +127,12 @@ def test_a_stop_token_ends_the_reply_and_is_not_part_of_it():
     np.testing.assert_allclose(reply.log_probs, expected, atol=1e-4)
 
 
-def test_a_low_head_ends_the_reply_before_it_starts():
+@pytest.mark.parametrize("capacity", [CAPACITY, GUESSING])
+def test_a_low_head_ends_the_reply_before_it_starts(capacity):
     request = Generate("a", (1, 2, 3), 4)
-    ((free,),), _ = serve([[request]])
+    ((free,),), _ = serve([[request]], capacity=capacity)
     script = [request._replace(min_head=free.head), request._replace(min_head=free.head - 1e-4)]
-    ((stopped, let_through),), _ = serve([script])
+    ((stopped, let_through),), _ = serve([script], capacity=capacity)
     assert (stopped.tokens, stopped.head) == ((), free.head)
     assert let_through.tokens == free.tokens
 

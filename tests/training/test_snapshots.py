@@ -1,0 +1,82 @@
+import contextlib
+import resource
+import signal
+
+import chex
+import jax
+import pytest
+
+from comap_jax.config import resolve
+from comap_jax.errors import Stopped, UserError
+from comap_jax.training import stopping
+from comap_jax.training.mesh import make_mesh
+from comap_jax.training.snapshots import Snapshots
+from comap_jax.training.trainer import Trainer
+from tests import tiny
+from tests.training.test_trainer import CONFIG, FROZEN, STUDENT, TEACHER, WORLD_MODEL, episodes
+
+PHASE = resolve(CONFIG, {"rounds.policy": {"epochs": 1, "batch_size": 2}}).rounds.policy
+MODEL = tiny.MODEL.clone(lora_dropout=0.2)
+
+
+def fit(folder, after=None, then=None, shape=(2, 1, 1), interval=1e9, phase=PHASE):
+    """Four updates. `then` is called after the one whose number is `after`."""
+    trainer, rows = Trainer(MODEL, FROZEN, make_mesh(jax.devices()[:2], shape), CONFIG), []
+
+    def report(row):
+        rows.append(row)
+        if row["step"] == after:
+            then()
+
+    snapshots, lessons = Snapshots(folder, interval), episodes(WORLD_MODEL)
+    with snapshots.closing(), stopping.deferred():
+        result = trainer.fit(STUDENT, lessons, WORLD_MODEL, phase, 0, report, TEACHER, 0.9, snapshots)
+    return jax.device_get(result), rows
+
+
+def saved(folder):
+    return [int(path.name) for path in folder.iterdir() if path.name.isdigit()]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return fit(tmp_path_factory.mktemp("unbroken"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_and_the_phase_goes_on_exactly(unbroken, tmp_path, number):
+    with pytest.raises(Stopped) as stop:
+        fit(tmp_path, 2, lambda: signal.raise_signal(number))
+    assert (stop.value.signal, saved(tmp_path)) == (number, [2])
+    for _ in range(2):  # The second time it is already finished.
+        weights, rows = fit(tmp_path)
+        chex.assert_trees_all_equal(weights, unbroken[0])
+        assert (rows, saved(tmp_path)) == (unbroken[1], [4])
+
+
+def test_a_phase_goes_on_from_a_timed_snapshot_on_another_mesh(unbroken, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        fit(tmp_path, 3, lambda: 1 / 0, interval=0)
+    assert saved(tmp_path) == [2]
+    weights, _ = fit(tmp_path, shape=(1, 2, 1))
+    chex.assert_trees_all_close(weights, unbroken[0], atol=1e-4)
+
+
+def test_a_failed_save_names_its_cause_and_leaves_the_last_snapshot(unbroken, tmp_path):
+    with contextlib.suppress(Stopped):
+        fit(tmp_path, 1, lambda: signal.raise_signal(signal.SIGTERM))
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        with pytest.raises(OSError, match=r"(?s)Cannot save the checkpoint.*too large"):
+            fit(tmp_path, 2, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (900, before[1])))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert saved(tmp_path) == [1]
+    chex.assert_trees_all_equal(fit(tmp_path)[0], unbroken[0])
+
+
+def test_weights_that_are_not_finite_are_never_saved(tmp_path):
+    phase = resolve({"rounds.policy": {**PHASE, "learning_rate": 1e39}}).rounds.policy
+    with pytest.raises(UserError, match="diverged"):
+        fit(tmp_path, interval=0, phase=phase)
+    assert saved(tmp_path) == [0]
