@@ -89,7 +89,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--workdir", type=Workdir, help="the run's folder, or a gs:// path")
     parser.add_argument("--output", help="for export: the folder to write")
     parser.add_argument("--topology", help="for plan: a TPU slice, such as v5e:4x4")
-    add = parser.add_argument_group("several hosts", "Every host runs the same command.").add_argument
+    add = parser.add_argument_group(
+        "several hosts", "Every host runs the same command."
+    ).add_argument
     add("--distributed", action="store_true", help="find the others: on TPUs, GKE or Slurm")
     add("--coordinator", metavar="ADDRESS:PORT", help="or else: host 0's address, and a free port")
     add("--hosts", type=int, metavar="N", help="how many there are")

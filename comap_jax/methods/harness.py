@@ -150,7 +150,9 @@ class Harness:
         folder = self.progress.next_folder(phase)
         snapshots = Snapshots(folder, self.config.checkpoint.seconds) if folder else None
         with (
-            self._phase(phase, total, "steps", lambda: snapshots.earlier_seconds if snapshots else 0) as bar,
+            self._phase(
+                phase, total, "steps", lambda: snapshots.earlier_seconds if snapshots else 0
+            ) as bar,
             snapshots.closing() if snapshots else contextlib.nullcontext(),
         ):
 
@@ -166,7 +168,7 @@ class Harness:
             )
 
     def _engines(self, state: State, slots: int | None = None) -> Callable[[Costs], Engine]:
-        """Hands the weights over to this host's own mesh, once for all the engines that it makes."""
+        """Hands the weights over to this host's own mesh, once for all its engines."""
         model, mesh = self.model, self.trainer.mesh
         local = local_mesh(mesh, model.arch.kv_heads)
         frozen = hand_over(model, self.frozen, mesh, local)
@@ -175,7 +177,9 @@ class Harness:
         return lambda costs: Engine(model, roles, sizes, self.chat.stop_ids, costs, local)
 
     @contextlib.contextmanager
-    def _phase(self, phase: str, total: int, unit: str, earlier: Callable[[], float]) -> Iterator[tqdm.tqdm]:
+    def _phase(
+        self, phase: str, total: int, unit: str, earlier: Callable[[], float]
+    ) -> Iterator[tqdm.tqdm]:
         """Shows a progress bar, then logs the costs and the seconds, `earlier` ones included."""
         start, before = time.monotonic(), dataclasses.asdict(self.costs)
         with tqdm.tqdm(

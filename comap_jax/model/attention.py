@@ -165,5 +165,7 @@ def tree_attention(q: Queries, k: Keys, v: Keys, ends: Ends, block: int) -> Quer
 def over_trees(ends: Ends, block: int, attention: TreeAttention = tree_attention) -> Attend:
     """Returns the `attend` of rows of trees. Each device takes its own rows and heads."""
     heads = ROWS, None, TENSOR
-    attend = per_device(lambda q, k, v, ends: attention(q, k, v, ends, block), [heads, heads, heads, [ROWS]], heads)
+    attend = per_device(
+        lambda q, k, v, ends: attention(q, k, v, ends, block), [heads, heads, heads, [ROWS]], heads
+    )
     return lambda q, k, v, cache: (attend(q, k, v, ends), cache)

@@ -38,7 +38,9 @@ def two_hosts(folder, *arguments):
         for index in range(2):
             log = stack.enter_context((folder / f"{index}.log").open("w"))
             command = [sys.executable, *arguments, *flags, f"--host={index}"]
-            process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | ENVIRONMENT)
+            process = subprocess.Popen(
+                command, stdout=log, stderr=log, env=os.environ | ENVIRONMENT
+            )
             hosts.append(stack.enter_context(process))
             stack.callback(process.kill)
         yield hosts

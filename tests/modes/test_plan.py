@@ -41,7 +41,9 @@ def test_the_steps_of_qwen3_8b_lower_for_cuda():
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs the tpu extra")
-@pytest.mark.parametrize(("slots", "verdict"), [(4, "It fits"), (8192, "does not fit: the playing")])
+@pytest.mark.parametrize(
+    ("slots", "verdict"), [(4, "It fits"), (8192, "does not fit: the playing")]
+)
 def test_a_plan_needs_no_weights_and_no_tpu(tmp_path, slots, verdict):
     (tmp_path / "config.json").write_text(json.dumps(SMALL))
     flags = f"--config.model.name={tmp_path}", f"--config.rollout.slots={slots}"

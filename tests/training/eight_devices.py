@@ -32,7 +32,9 @@ CASES = [((8, 1, 1), 2, False), ((1, 8, 1), 0, True), ((1, 1, 8), 0, False), ((2
 
 def weights(rank):
     token = np.zeros((1, 1), int)
-    init = jax.eval_shape(lambda: Transformer(ARCH).init(jax.random.key(0), token, token, tiny.causal))
+    init = jax.eval_shape(
+        lambda: Transformer(ARCH).init(jax.random.key(0), token, token, tiny.causal)
+    )
     frozen, role = roles.split(tiny.randomised(init["params"], 0), rank, 0)
     return frozen, tiny.randomised(role, 1), tiny.randomised(role, 2)
 

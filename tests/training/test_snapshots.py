@@ -30,7 +30,9 @@ def fit(folder, after=None, then=None, shape=(2, 1, 1), interval=1e9, phase=PHAS
 
     snapshots, lessons = Snapshots(folder, interval), episodes(WORLD_MODEL)
     with snapshots.closing(), stopping.deferred():
-        result = trainer.fit(STUDENT, lessons, WORLD_MODEL, phase, 0, report, TEACHER, 0.9, snapshots)
+        result = trainer.fit(
+            STUDENT, lessons, WORLD_MODEL, phase, 0, report, TEACHER, 0.9, snapshots
+        )
     return jax.device_get(result), rows
 
 
