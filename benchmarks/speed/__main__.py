@@ -26,9 +26,9 @@ SIDES = (
     "peak",
     "ours.training",
     "peers.peft_rows",
-    "ours.scaling",
 )
 """Close rivals are neighbours, since a machine's speed drifts."""
+ON_REQUEST = ("ours.scaling",)
 MALLOC = {
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_MMAP_THRESHOLD_": str(2**30),
@@ -53,7 +53,7 @@ def main() -> int:
         figures = summary.summarise(sides, args.dtype)
         results = {
             "format_version": 1,
-            "complete": len(sides) == len(SIDES),
+            "complete": sides.keys() >= set(SIDES),
             **figures,
             "setting": {key: getattr(args, key) for key in ("model", "dtype", "random_weights")},
             "machine": {"platform": platform.platform(), "cores": _cores()},
@@ -99,7 +99,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--dtype", default="float32", choices=DTYPES)
     add("--remat", action="store_true", help="recompute layers for their gradients, on all sides")
     add("--episodes", default=6, type=int, choices=range(1, 257), metavar="1..256")
-    add("--sides", default=SIDES, choices=SIDES, nargs="+", metavar="SIDE", help=" ".join(SIDES))
+    sides = SIDES + ON_REQUEST
+    add("--sides", default=SIDES, choices=sides, nargs="+", metavar="SIDE", help=" ".join(sides))
     add("--output", default=Path("runs/bench"), type=Path)
     return parser
 
