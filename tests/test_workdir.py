@@ -169,7 +169,9 @@ def test_orbax_keeps_checkpoints_in_a_bucket(remote):
     import orbax.checkpoint as ocp
 
     state, folder = {"w": np.arange(6.0)}, storage.absolute(remote.progress)
-    with ocp.CheckpointManager(folder, options=ocp.CheckpointManagerOptions(max_to_keep=1)) as saver:
+    with ocp.CheckpointManager(
+        folder, options=ocp.CheckpointManagerOptions(max_to_keep=1)
+    ) as saver:
         for step in 1, 2:
             saver.save(step, args=ocp.args.StandardSave({"w": state["w"] * step}))
     stand_in().put(folder / "3/_CHECKPOINT_METADATA", b"{}")  # A save that was cut short.
