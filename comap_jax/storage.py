@@ -6,13 +6,14 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 from etils import epath
 
 from comap_jax import bucket
 from comap_jax.errors import UserError
 
-Location = Path | epath.Path
+Location: TypeAlias = Path | epath.Path
 """A local path is always a `pathlib.Path`, and a `gs://` path never is."""
 
 _guards: list[tuple[Location, Callable[[], None]]] = []

@@ -7,6 +7,7 @@
 
 import functools
 import http.server
+import importlib
 import itertools
 import json
 import os
@@ -189,8 +190,6 @@ def name_of(path):
 @functools.cache
 def stand_in():
     """Starts the server, and switches off every way in which the libraries look for a cloud."""
-    # It reads its switches when it is imported.
-    assert "google.auth.compute_engine._metadata" not in sys.modules
     server = CloudStorage()
     threading.Thread(target=server.serve_forever, daemon=True).start()
     url = f"http://{server.host}"
@@ -213,7 +212,10 @@ def stand_in():
         GOOGLE_AUTH_TOKEN_FOR_TESTING="none",
         no_proxy="*",
     )
+    # Both read their switches at import, and tensorboardX imports google-auth.
     fsspec.config.set_conf_env(fsspec.config.conf)
+    metadata = importlib.reload(importlib.import_module("google.auth.compute_engine._metadata"))
+    assert not metadata.is_on_gce(request=None)
     return server
 
 
