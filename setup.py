@@ -5,6 +5,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 JAX_VERSIONS = ">=0.10,<0.12"
+GCSFS = "gcsfs>=2026.12"  # A claim on a bucket needs its generation preconditions.
 
 setup(
     name="comap_jax",
@@ -19,6 +20,7 @@ setup(
     package_data={"comap_jax.evaluation": ["*.jinja"]},
     install_requires=[
         "chex",
+        "etils[epath]",
         "filelock",
         "flax>=0.12",
         "huggingface_hub>=1",
@@ -41,10 +43,11 @@ setup(
         "transformers>=5",
     ],
     extras_require={
-        "test": ["pytest", "pytest-xdist", "scipy", "torch"],
+        "test": [GCSFS, "peft", "pytest", "pytest-xdist", "scipy", "torch"],
         "bench": ["gguf", "peft", "torch"],
         "lint": ["import-linter", "mypy", "ruff"],
         "alfworld": ["alfworld>=0.4"],
+        "gcs": [GCSFS],
         "cuda": [f"jax[cuda12]{JAX_VERSIONS}"],
         "tpu": [f"jax[tpu]{JAX_VERSIONS}"],
     },

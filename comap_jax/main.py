@@ -38,8 +38,8 @@ _OVERRIDE = "--config."
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a user's mistake, and 128 plus the signal that stopped it."""
-    args, rest = _parser().parse_known_args(argv)
     try:
+        args, rest = _parser().parse_known_args(argv)
         values, several_hosts = _mode_flags(args), _several_hosts(args)
         config = _config(args.mode, args.config, _overrides(rest), args.workdir)
         mode = importlib.import_module(f"comap_jax.modes.{MODES[args.mode]}")

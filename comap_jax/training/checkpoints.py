@@ -15,7 +15,7 @@ State = dict[str, Variables]
 
 
 def save(folder: storage.Location, state: State) -> None:
-    """The folder appears whole or not at all."""
+    """A checkpoint that was cut short is never taken for a whole one."""
     with writing(folder), ocp.StandardCheckpointer() as checkpointer:
         checkpointer.save(storage.absolute(folder), state, force=True)
 
