@@ -25,6 +25,7 @@ lint: .venv/lint.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/shellcheck -x -P SCRIPTDIR launch/*.sh tests/launch/stand_ins/*.sh .ci/run
 
 bench: .venv/bench.stamp .venv/tunix.stamp .venv/ggml.stamp
 	$(BIN)/python -m benchmarks.speed $(ARGS)
