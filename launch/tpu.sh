@@ -45,6 +45,7 @@ where=(--project="$project" --zone="$zone")
 resource='' # The queued resource to delete. Its name is new, so it is never someone else's.
 stopping='' # The status to exit with, once a signal has come.
 deadline='' # When to stop waiting for the hosts, in $SECONDS.
+woken=''    # Whether a signal has come since the last pause.
 
 # gcloud's progress messages are shown only if it fails.
 cloud() {
@@ -82,9 +83,11 @@ state() {
     END { print state }'
 }
 
+# A signal cuts it short, even one that came just before.
 pause() {
-  sleep "$poll" &
-  wait $! || kill $! 2>/dev/null || true
+  sleep "$poll" >/dev/null 2>&1 &
+  { [[ ! $woken ]] && wait $!; } || kill $! 2>/dev/null || true
+  woken=''
 }
 
 # Packed once, so that every restart runs the same code. The variables travel in a file that only
@@ -168,6 +171,7 @@ finish() {
 
 # shellcheck disable=SC2329 # A trap calls it.
 interrupt() {
+  woken=1
   if [[ ! $stopping ]]; then
     stopping=$1 deadline=$((SECONDS + grace))
     say "Stopping: the run saves, then its slice is deleted."
