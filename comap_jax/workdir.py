@@ -94,8 +94,11 @@ class Workdir:
         return resolve(self.read_manifest()["config"])
 
     def config_with(self, changes: ConfigDict | Mapping[str, Any]) -> ConfigDict:
-        """Returns the run's config with other values for some runtime keys."""
-        stored = self.read_config()
+        """Returns the run's config with other values for some runtime keys.
+
+        The mesh that it was trained on is left out, since this may be another machine.
+        """
+        stored = resolve(self.read_config(), {"mesh": dict.fromkeys(("data", "fsdp", "tensor"))})
         if refused := differences(stored, config := resolve(stored, changes)):
             raise UserError(f"The run in {self.path} cannot be changed: {refused[0]}.")
         return config

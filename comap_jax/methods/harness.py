@@ -122,6 +122,7 @@ class Harness:
             return waves.Wave(results, engine.costs, time.monotonic() - start)
 
         saved = waves.read(folder, kind) if kind else []
+        stopping.stop_if_asked()  # No host saves a wave before all have read the earlier ones.
         earlier = sum(wave.seconds for wave in saved) / jax.process_count()
         with self._phase(phase, len(tasks), "episodes", lambda: earlier) as bar:
             bar.update(sum(len(wave.results) for wave in saved))

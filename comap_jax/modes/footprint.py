@@ -40,6 +40,7 @@ def measure(config: ConfigDict, model: Transformer, mesh: Mesh, local: Mesh) -> 
     copies = 2 * per_chip(handed.role) + (0 if shared else per_chip(handed.frozen))
     in_transit = per_chip(sharding.abstract(mesh, handed.role))
     return {
+        "loading": Phase(per_chip(held.frozen) + role, step=model.scan * per_chip(held.frozen)),
         "world model": Phase(
             stage + 2 * role, optimizer, step=max(step["world_model"], step["update"])
         ),

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import json
 import os
 import platform
 from collections.abc import Iterator
@@ -14,7 +13,6 @@ from comap_jax.config import flatten
 from comap_jax.errors import UserError
 from comap_jax.workdir import Workdir
 
-_PATHS = "env.data_dir", "init_from", "data.demonstrations", "model.name"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
 
 
@@ -41,10 +39,8 @@ def join(config: ConfigDict, coordinator: str | None, count: int | None, index: 
         raise UserError(
             f"Cannot find the other hosts: {error} Give --coordinator, --hosts and --host."
         ) from error
-    own = json.dumps({key: value for key, value in flatten(config) if key not in _PATHS})
-    first, *others = map(json.loads, hosts.gather(own.encode()))
-    if keys := [key for key in first if any(other.get(key) != first[key] for other in others)]:
-        raise UserError(f"The hosts were given different values of {', '.join(keys)}.")
+    values = {key: "a path" if os.path.isabs(str(v)) else v for key, v in flatten(config)}
+    hosts.check_same(values | {"env.data_dir": None})
 
 
 @contextlib.contextmanager

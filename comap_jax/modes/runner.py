@@ -41,6 +41,8 @@ def train(
             raise UserError(f"init_from is at {last}, but rounds.count is {config.rounds.count}.")
 
     checkpoint = assembly.locate_model(config, workdir if workdir.holds_run else earlier)
+    revision = checkpoint.revision if checkpoint else None
+    hosts.check_same({**fingerprints, "model revision": revision, "finished stages": finished})
     demonstrations = assembly.load_demonstrations(config, env)
     stopping.stop_if_asked()
     method, state, tokenizer = assembly.assemble(config, env, checkpoint, earlier, demonstrations)
@@ -49,7 +51,6 @@ def train(
         state = checkpoints.restore(earlier.checkpoint(last), state)
         stages = stages[stages.index(last) + 1 :]
 
-    revision = checkpoint.revision if checkpoint else None
     ledger = Ledger(method, workdir)
     stopping.stop_if_asked()  # Every host has read the workdir before the leader writes to it.
     if hosts.leads():
@@ -71,7 +72,7 @@ def evaluate(config: ConfigDict, env: Environment, workdir: Workdir) -> None:
     ledger = Ledger(method, workdir)
     for split in config.eval.splits:
         ledger.evaluate(state, split)
-        ledger.save()
+    ledger.save()
 
 
 def load_agent(

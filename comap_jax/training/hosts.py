@@ -5,10 +5,15 @@ limit, so a slow host is waited for. A dead one misses its heartbeat, and JAX en
 """
 
 import itertools
+import json
+import os
 import time
+from collections.abc import Mapping
 
 import jax
 from jax._src.distributed import global_state  # JAX has no public name for its store.
+
+from comap_jax.errors import UserError
 
 _JOIN_SECONDS = 1800
 _LONGEST_PAUSE = 0.1
@@ -23,7 +28,7 @@ def join(coordinator: str | None, count: int | None, index: int | None, heartbea
         count,
         index,
         cluster_detection_method="deactivate" if coordinator else None,
-        coordinator_bind_address=coordinator,
+        coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator),
         initialization_timeout=_JOIN_SECONDS,
         heartbeat_timeout_seconds=heartbeat,
     )
@@ -44,6 +49,12 @@ def gather(message: bytes = b"here") -> list[bytes]:
     if turn:  # Whoever has reached this turn has read the last.
         global_state.client.key_value_delete(f"comap_jax/{turn - 1}/{own}")  # type: ignore[union-attr]
     return messages
+
+
+def check_same(values: Mapping[str, object]) -> None:
+    first, *others = map(json.loads, gather(json.dumps(values).encode()))
+    if names := [name for name in first if any(o.get(name) != first[name] for o in others)]:
+        raise UserError(f"The hosts differ in their {', '.join(names)}.")
 
 
 def post(key: str, message: bytes) -> None:

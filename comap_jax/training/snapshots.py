@@ -62,7 +62,8 @@ class Snapshots:
     def due(self) -> bool:
         """Also raises the error of a save that has failed in the background."""
         with writing(self._folder):
-            self._manager.check_for_errors()
+            if not self._manager.is_saving_in_progress():
+                self._manager.wait_until_finished()
         return time.monotonic() - self._saved >= self._interval
 
     def save(self, learner: Learner, position: Position) -> None:

@@ -73,7 +73,7 @@ def test_a_run_on_two_hosts_stops_together_and_resumes_on_two_or_one(smoke_run, 
     with two_hosts(tmp_path, *command) as hosts:
         assert [host.wait(300) for host in hosts] == [0, 0], logs(tmp_path)
     assert ["report.html" in log for log in logs(tmp_path)] == [True, False]
-    assert main([f"--workdir={alone}", "--config.mesh.fsdp=1", "--config.rollout.rows=8"]) == 0
+    assert main([f"--workdir={alone}", "--config.rollout.rows=8"]) == 0
 
     tasks = fixed_subset(make_env("household").tasks("tuning"), 7)
     for run in workdir, alone:

@@ -56,6 +56,7 @@ def run(shape, rank, scan):
     if not rank and mesh.size > 1:
         with jax.set_mesh(mesh):
             state = steps.begin(OPTIMIZER, student)
+            student = jax.tree.map(jax.numpy.copy, student)  # The update donates it.
             student, state, _ = steps.update(OPTIMIZER, student, state, gradient, 0.1)
             held = student, ema(teacher, student, 0.9), state, gradient, playing
         for path, x in jax.tree.leaves_with_path(held):
