@@ -32,7 +32,9 @@ def main() -> None:
                 totals = [sum(phase) / plan.GIB for phase in phases.values()]
                 limit = plan.CHIPS[topology.partition(":")[0]].gib
                 cells = [size, "LoRA" if rank else "full", f"`{topology}`"]
-                cells += [f"{x:.1f}" for x in totals[1:]] + ["yes" if max(totals) <= limit else "no"]
+                cells += [f"{x:.1f}" for x in totals[1:]] + [
+                    "yes" if max(totals) <= limit else "no"
+                ]
                 print("|", " | ".join(cells), "|", flush=True)
 
 

@@ -89,7 +89,9 @@ class Projection(nn.Module):
             y = dot("...i,io->...o", x, kernel.astype(x.dtype))
         if self.has_variable("lora", "a"):
             a, b = (jnp.asarray(self.get_variable("lora", name), x.dtype) for name in "ab")
-            x = nn.Dropout(self.lora_dropout, deterministic=not self.has_rng("dropout"))(x)
+            if self.lora_dropout and self.has_rng("dropout"):
+                axes = sharding.ROWS, None, sharding.input_axis(self.name)
+                x = sharding.dropout(x, self.make_rng("dropout"), self.lora_dropout, *axes)
             y += dot_thin(dot_thin(x, a) * self.lora_scale, b)
         return y
 

@@ -86,6 +86,8 @@ def assemble(
     arch = checkpoint.arch if checkpoint else scratch.architecture(settings.name, tokenizer)
     platform, devices = jax.default_backend(), (jax.device_count(), jax.local_device_count())
     mesh = make_mesh(shape=choose_shape(config.mesh, arch.kv_heads, platform, *devices))
+    if arch.mlp_width % mesh.shape[sharding.TENSOR]:
+        raise UserError(f"mesh.tensor must divide the model's {arch.mlp_width} MLP features.")
     if checkpoint:
         dtype = settings.dtype if settings.lora_rank else "float32"
         params = huggingface.read_params(checkpoint, dtype, mesh)

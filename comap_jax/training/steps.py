@@ -12,7 +12,6 @@ from ml_collections import ConfigDict
 from comap_jax.data.batches import Batch, Rows
 from comap_jax.errors import UserError
 from comap_jax.model.attention import TreeAttention, over_trees, tree_attention
-from comap_jax.model.products import on_cpu
 from comap_jax.model.sharding import constrain_weights
 from comap_jax.model.transformer import Hidden, Transformer, Variables
 from comap_jax.training.losses import Objective, Reading, Scalar
@@ -69,8 +68,7 @@ def gradient(
 ) -> tuple[Variables, dict[str, Scalar]]:
     """Returns one microbatch's share of the gradient, and of the loss and its terms."""
     teacher = None if teacher is None else {**frozen, **teacher}
-    # The faster kind of key cannot be split between devices, so each would draw every mask whole.
-    dropout = jax.random.key(seed, impl="rbg" if on_cpu() else None)
+    dropout = jax.random.key(seed, impl="rbg")
 
     def loss(weights: Variables) -> tuple[Scalar, dict[str, Scalar]]:
         reading = read(batch, {**frozen, **weights}, teacher, dropout)

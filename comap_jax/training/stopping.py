@@ -7,6 +7,8 @@ import signal
 import threading
 from collections.abc import Iterator
 
+import jax
+
 from comap_jax.errors import Stopped
 from comap_jax.training import hosts
 
@@ -25,6 +27,7 @@ def deferred() -> Iterator[None]:
         hosts.post("stop", str(number).encode())
         os.write(2, b"\nSaving, then stopping. A second signal quits at once.\n")
 
+    jax.devices()  # First, since libtpu installs a SIGTERM handler of its own as it starts.
     may_listen = threading.current_thread() is threading.main_thread()
     before = {number: signal.signal(number, note) for number in _SIGNALS if may_listen}
     try:

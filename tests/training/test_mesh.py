@@ -4,11 +4,12 @@ import sys
 
 import chex
 import jax
+import numpy as np
 import pytest
 
 from comap_jax.config import resolve
 from comap_jax.errors import UserError
-from comap_jax.model import huggingface
+from comap_jax.model import huggingface, sharding
 from comap_jax.training.mesh import choose_shape, make_mesh
 from tests.checkpoints import save_random_qwen3
 
@@ -44,6 +45,15 @@ def test_open_axes_take_all_the_devices(given, kv_heads, machine, shape):
 def test_a_mesh_that_cannot_be_is_refused(given, cause):
     with pytest.raises(UserError, match=cause):
         choose_shape(resolve({"mesh": given}).mesh, 8, "tpu", 16, 4)
+
+
+def test_each_device_drops_its_own_features():
+    with jax.set_mesh(make_mesh(jax.devices()[:2], (1, 1, 2))):
+        drop = jax.jit(lambda x, key: sharding.dropout(x, key, 0.25, None, sharding.TENSOR))
+        y = np.asarray(drop(np.ones((100, 200)), jax.random.key(0, impl="rbg")))
+    np.testing.assert_allclose(np.unique(y), [0, 4 / 3])
+    assert y.mean() == pytest.approx(1, abs=0.02)
+    assert (y[:, :100] != y[:, 100:]).any()
 
 
 def test_weights_load_straight_into_their_shards(tmp_path):
