@@ -63,14 +63,19 @@ def read_demonstrations(config: ConfigDict) -> list[Episode] | None:
 
 def fingerprints(config: ConfigDict, env: Environment, training: bool) -> dict[str, str]:
     """Identifies what a run stands on by its contents, since paths may change."""
-    found = {"game rules": _digest([env.instruction.encode()])}
-    if folder := model_folder(config):
-        found["model weights"] = _digest(map(_last_megabyte, sorted(folder.glob("*.safetensors"))))
+    found = {"game rules": _digest([env.instruction.encode()]), **model_fingerprint(config)}
     if training:
         found["training tasks"] = tasks_hash(env.tasks("train"))
         if episodes := read_demonstrations(config):
             found["demonstrations"] = _digest(repr(episode).encode() for episode in episodes)
     return found
+
+
+def model_fingerprint(config: ConfigDict) -> dict[str, str]:
+    """Empty for a preset, and for a hub id, which its revision identifies."""
+    if not (folder := model_folder(config)):
+        return {}
+    return {"model weights": _digest(map(_last_megabyte, sorted(folder.glob("*.safetensors"))))}
 
 
 def check_unchanged(workdir: Workdir, found: Mapping[str, str]) -> None:

@@ -1,0 +1,74 @@
+"""`--mode=export`: writes a run's last finished stage as Hugging Face folders."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+import safetensors
+from ml_collections import ConfigDict
+
+from comap_jax.errors import UserError
+from comap_jax.modes import inputs
+from comap_jax.workdir import Workdir
+
+_PARTIAL = ".comap_jax.partial"
+
+
+def run(config: ConfigDict, workdir: Workdir, output: str) -> None:
+    if "://" in output:
+        raise UserError(f"--output must be a local folder, not {output}. Copy it there afterwards.")
+    folder = Path(output).expanduser()
+    _check_empty(folder)
+    stage = inputs.finished_stage(workdir)
+    inputs.check_unchanged(workdir, inputs.model_fingerprint(config))
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # That PyTorch is missing.
+    from comap_jax.modes.exporter import EXPORTED, Exporter
+
+    exporter = Exporter(config, workdir, stage)
+    with _staging(folder) as partial:
+        if (free := shutil.disk_usage(partial).free) < exporter.size:
+            raise UserError(
+                f"The export needs {exporter.size / 1e9:.3g} GB, "
+                f"and {folder} has {free / 1e9:.3g} GB free."
+            )
+        for role in EXPORTED:
+            exporter.write(role, partial / role)
+    print(f"Exported {stage} to {' and '.join(str(folder / role) for role in EXPORTED)}.")
+
+
+def _check_empty(folder: Path) -> None:
+    try:
+        taken = folder.exists() and any(path.name != _PARTIAL for path in folder.iterdir())
+    except OSError as error:
+        raise UserError(f"Cannot export to {folder}: {error}") from error
+    if taken:
+        raise UserError(f"{folder} is not empty. Choose another --output.")
+
+
+@contextlib.contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    """Yields a hidden folder, whose contents move into `folder` once all are written.
+
+    What a killed export left there is removed. The lock tells that from one that still runs.
+    """
+    hidden = folder / _PARTIAL
+    partial = hidden / "models"
+    try:
+        hidden.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(hidden / "lock", blocking=False):
+            try:
+                _check_empty(folder)  # Again: another export may have come and gone meanwhile.
+                shutil.rmtree(partial, ignore_errors=True)
+                partial.mkdir()
+                yield partial
+                for path in sorted(partial.iterdir()):
+                    path.rename(folder / path.name)
+            finally:
+                shutil.rmtree(hidden, ignore_errors=True)
+    except filelock.Timeout as error:
+        raise UserError(f"Another process is exporting to {folder}.") from error
+    except (OSError, safetensors.SafetensorError) as error:
+        raise UserError(f"Cannot export to {folder}: {error}") from error

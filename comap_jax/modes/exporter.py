@@ -1,0 +1,97 @@
+"""Turns one stage of a run into a Hugging Face folder for each role, on the host alone."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+import transformers
+from flax import traverse_util
+from ml_collections import ConfigDict
+
+from comap_jax.data.chat import Chat
+from comap_jax.errors import UserError
+from comap_jax.methods.comap.agent import POLICY, WORLD_MODEL
+from comap_jax.model import export, scratch
+from comap_jax.modes import assembly
+from comap_jax.workdir import Workdir
+
+FORMAT_VERSION = 1
+EXPORTED = POLICY, WORLD_MODEL
+
+
+class Exporter:
+    """`size` is about how many bytes all the folders take."""
+
+    def __init__(self, config: ConfigDict, workdir: Workdir, stage: str) -> None:
+        # Orbax starts JAX's backend. A TPU may be in use, or would wait for its pod's other hosts.
+        jax.config.update("jax_platforms", "cpu")
+        self._config, self._stage, self._checkpoint = config, stage, workdir.checkpoint(stage)
+        try:
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(workdir.tokenizer)
+        except (OSError, ValueError) as error:
+            raise UserError(f"Cannot read the tokenizer of {workdir.path}: {error}") from error
+        model, base = config.model, assembly.locate_model(config, workdir)
+        self._arch = base.arch if base else scratch.architecture(model.name, self._tokenizer)
+        self._revision, self._lora = base and base.revision, None
+        if base and model.lora_rank:
+            self._lora = export.Lora(
+                base, model.name, model.dtype, model.lora_rank, model.lora_alpha, model.lora_dropout
+            )
+        self.size = len(EXPORTED) * export.model_bytes(self._arch)
+
+    def write(self, role: str, folder: Path) -> None:
+        """`config.json` comes last: without it, nothing takes the folder for a model."""
+        folder.mkdir()
+        read = functools.partial(_restore_part, self._checkpoint, role)
+        export.write_weights(folder, self._arch, read, self._lora)
+        self._tokenizer.save_pretrained(folder)
+        export.write_json(folder / "comap_jax.json", self._origin(role))
+
+        chat, prompt, settings = Chat(self._tokenizer), self._config.prompt, self._config.eval
+        if role == POLICY:
+            end, limit, temperature = (
+                chat.to_user[0],
+                prompt.max_action_tokens,
+                settings.temperature,
+            )
+        else:
+            end, limit, temperature = chat.to_agent[0], prompt.max_observation_tokens, 0.0
+        pad = self._tokenizer.pad_token_id
+        ids = {"bos_token_id": self._tokenizer.bos_token_id, "pad_token_id": pad}
+        generation = {
+            **ids,
+            "eos_token_id": list(dict.fromkeys([end, *chat.stop_ids])),
+            "max_new_tokens": limit,
+            **export.sampling_config(temperature, settings.top_p),
+        }
+        export.write_json(folder / "generation_config.json", generation)
+        model = {**export.model_config(self._arch), **ids, "eos_token_id": end}
+        export.write_json(folder / "config.json", model)
+
+    def _origin(self, role: str) -> dict[str, object]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "role": role,
+            "stage": self._stage,
+            "model_revision": self._revision,
+            "config": self._config.to_dict(),
+        }
+
+
+def _restore_part(folder: Path, role: str, paths: Sequence[str]) -> dict[str, export.Matrix]:
+    """Reads only these weights of a checkpoint, into host memory, whatever mesh saved them."""
+    as_numpy = ocp.RestoreArgs(restore_type=np.ndarray)
+    wanted = {role: traverse_util.unflatten_dict(dict.fromkeys(paths, as_numpy), sep="/")}
+    args = ocp.args.PyTreeRestore(jax.tree.map(lambda _: 0, wanted), wanted, partial_restore=True)
+    try:
+        with ocp.PyTreeCheckpointer() as checkpointer:
+            restored = checkpointer.restore(folder.absolute(), args)
+    except Exception as error:  # Orbax raises a bare Exception for a damaged array.
+        raise UserError(f"Cannot read the checkpoint {folder}: {str(error)[:300]}") from error
+    values = traverse_util.flatten_dict(restored[role], sep="/")
+    if missing := [path for path in paths if not isinstance(values.get(path), np.ndarray)]:
+        raise UserError(f"The checkpoint {folder} lacks {role}/{missing[0]}.")
+    return values
