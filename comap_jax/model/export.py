@@ -176,3 +176,4 @@ def _save(path: Path, values: Mapping[str, Matrix]) -> None:
     path.parent.mkdir(exist_ok=True)
     dense = {name: np.ascontiguousarray(value, np.float32) for name, value in values.items()}
     safetensors.numpy.save_file(dense, path, metadata={"format": "pt"})
+    path.chmod(path.parent.stat().st_mode & 0o666)  # It was made readable by its owner alone.

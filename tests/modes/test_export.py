@@ -67,6 +67,11 @@ def assert_loads_as(folder, expected):
         assert_close(head(model.model(torch.tensor([IDS])).last_hidden_state)[0, :, 0], expected[1])
 
 
+def in_shards(x):
+    mesh = jax.sharding.Mesh(np.array(jax.devices()), ("all",))
+    return jax.device_put(x, jax.NamedSharding(mesh, jax.P(*["all"][: x.ndim])))
+
+
 def finished_run(path, base, rank, dtype="float32"):
     """Writes a run whose roles have moved away from `base` at random. Returns what they compute."""
     config = resolve({"model": {"name": str(base), "lora_rank": rank, "dtype": dtype}})
@@ -82,7 +87,7 @@ def finished_run(path, base, rank, dtype="float32"):
     sources = {"model_revision": None, "fingerprints": inputs.model_fingerprint(config)}
     workdir.write_manifest({"config": config.to_dict(), **sources})
     workdir.write_results({"stages": ["warm_start"]})
-    checkpoints.save(workdir.checkpoint("warm_start"), state)
+    checkpoints.save(workdir.checkpoint("warm_start"), jax.tree.map(in_shards, state))
     if (base / "tokenizer_config.json").exists():
         transformers.AutoTokenizer.from_pretrained(base).save_pretrained(workdir.tokenizer)
     else:
@@ -148,6 +153,7 @@ def test_a_lora_run_gives_merged_weights_and_adapters(lora_run, tmp_path):
         assert np.abs(reference_logits(frozen, IDS) - expected[role][0]).max() > 1
         adapted = peft.PeftModel.from_pretrained(frozen, tmp_path / role / "adapter")
         assert_close(reference_logits(adapted, IDS), expected[role][0])
+    assert len({path.stat().st_mode for path in files(tmp_path)}) == 1
     assert_close(comap_jax.load_model(tmp_path / "policy").logits(IDS), expected["policy"][0])
 
 

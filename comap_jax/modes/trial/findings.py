@@ -74,7 +74,8 @@ def count(trial: Trial) -> Counts:
 
 def describe(config: ConfigDict, trial: Trial) -> str:
     counts, devices = count(trial), trial.devices
-    weights = f"the weights of {config.init_from}" if config.init_from else "no training"
+    fresh = "random weights" if config.model.name in PRESETS else "the pretrained weights"
+    weights = f"the weights of {config.init_from}" if config.init_from else fresh
     sections = {
         f"Replies, in {len(trial.lookahead)} episodes with lookahead and {weights}": _aligned(
             [
@@ -209,7 +210,7 @@ def _assumptions(trial: Trial) -> Iterator[str]:
         f"The agent's episodes last from {sizes.expert_steps:.1f} steps, as the expert's do, to "
         f"the limit of {sizes.max_steps}. Each step costs what the first {STEPS} did here."
     )
-    yield "Replies stay as long as they are now. Training tends to shorten them."
+    yield "Replies keep their length. A model that rambles here will play faster once trained."
     yield (
         "Checkpoints, held-out losses and the valuing of revisions are left out, and so is "
         f"compilation, which took {trial.compile_seconds:.0f} s here."
