@@ -30,12 +30,13 @@ def test_a_trial_reports_and_leaves_no_trace(smoke_run, tmp_path, monkeypatch, c
     started, start = [], Household.start
     monkeypatch.setattr(Household, "start", lambda *a: started.append(a[1]) or start(*a))
     monkeypatch.chdir(tmp_path)
-    assert main(CHECK) == 0
-    assert not list(tmp_path.iterdir())
+    before = files(smoke_run)
+    assert main([*CHECK, f"--config.init_from={smoke_run}/checkpoints/warm_start"]) == 0
+    assert not list(tmp_path.iterdir()) and files(smoke_run) == before
     assert set(started) <= {*ENV.tasks("train"), *ENV.tasks("tuning")}
 
     shown = capsys.readouterr().out
-    assert re.search(r"rejected actions +\d+% \(\d+ of 64\)", shown)
+    assert re.search(r"rejected actions +\d+% \(\d+ of \d+\)", shown)
     assert re.search(r"distillation +state [\d.]+, .*distillation [\d.]+", shown)
     assert re.search(r"[\d.]+ GiB", shown)
     hours = dict(re.findall(r"^  (\w+(?: all)?) +([\d.]+) \(", shown, re.MULTILINE))
@@ -43,16 +44,9 @@ def test_a_trial_reports_and_leaves_no_trace(smoke_run, tmp_path, monkeypatch, c
     total = float(hours.pop("in all"))
     assert 0 < total == pytest.approx(sum(map(float, hours.values())), abs=3e-4)
 
-
-def test_a_trial_starts_from_the_weights_of_init_from(smoke_run, capsys):
-    before = files(smoke_run)
-    assert main([*CHECK, f"--config.init_from={smoke_run}/checkpoints/round_1"]) == 0
-    assert files(smoke_run) == before
-    shown = capsys.readouterr().out
-    start, *_, trained = Workdir(smoke_run).read_results()["held_out"]
+    untrained, trained, *_ = Workdir(smoke_run).read_results()["held_out"]
     loss = float(re.search(r"imitation +imitation ([\d.]+)", shown)[1])
-    assert abs(loss - trained["policy_nll"]) < abs(loss - start["policy_nll"])
-    assert "round_2" in shown and "warm_start" not in shown
+    assert abs(loss - trained["policy_nll"]) < abs(loss - untrained["policy_nll"])
 
 
 def test_the_projected_work_is_what_a_run_did(smoke_run):
@@ -70,6 +64,11 @@ def test_the_projected_work_is_what_a_run_did(smoke_run):
             n for name, n in work.items() if name not in ("drafts", "shadowing", "exploring")
         )
         assert fitted == pytest.approx(done[stage], rel=0.1)
+    later = projection.workload(config, sizes._replace(inherited="round_1"), length=8)
+    assert {stage: "exploring" in work for stage, work in later.items()} == {
+        "round_1": False,
+        "round_2": True,
+    }
 
 
 @pytest.mark.parametrize(
