@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _explain(error: BaseException) -> int:
     """Prints why the command ends, and returns its status."""
     if isinstance(error, KeyboardInterrupt):
-        print("Interrupted. The same command resumes the run.", file=sys.stderr)
+        print("Interrupted. The same command takes up whatever was saved.", file=sys.stderr)
         return 128 + (error.signal if isinstance(error, Stopped) else signal.SIGINT)
     if isinstance(error, UserError | OSError):
         print(f"error: {error}", file=sys.stderr)

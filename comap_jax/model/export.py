@@ -135,9 +135,9 @@ def _adapters(
 def _merged(
     lora: Lora, adapters: Mapping[str, tuple[Matrix, Matrix]], names: Sequence[str]
 ) -> dict[str, Matrix]:
-    files, values = huggingface._check_tensors(lora.base.folder, lora.base.arch), {}
+    files, values = huggingface.tensor_files(lora.base.folder, lora.base.arch), {}
     for name in names:
-        stored = huggingface._read(files[name], name)
+        stored = huggingface.read_tensor(files[name], name)
         values[name] = stored.astype(lora.dtype, copy=False).astype(np.float32)
         if name in adapters:
             a, b = adapters[name]

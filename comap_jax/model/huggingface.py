@@ -110,10 +110,10 @@ def locate(name: str, revision: str | None = None) -> Checkpoint:
     if on_hub:
         _download(name, folder.name, [glob.escape(file) for file in _weight_files(folder)])
 
-    files = _check_tensors(folder, arch)
+    files = tensor_files(folder, arch)
     if arch.tied_embeddings and UNEMBEDDING in files:
         # As in transformers, a stored head that differs from the embedding overrules the config.
-        embedding, head = (_read(files[table], table) for table in (EMBEDDING, UNEMBEDDING))
+        embedding, head = (read_tensor(files[table], table) for table in (EMBEDDING, UNEMBEDDING))
         arch = dataclasses.replace(arch, tied_embeddings=np.array_equal(embedding, head))
     return Checkpoint(folder, folder.name if on_hub else None, arch, _stop_ids(folder, config))
 
@@ -129,10 +129,10 @@ def read_params(checkpoint: Checkpoint, dtype: str, mesh: Mesh | None = None) ->
 
     On a mesh, each device is sent only its own shard.
     """
-    files = _check_tensors(checkpoint.folder, checkpoint.arch)
+    files = tensor_files(checkpoint.folder, checkpoint.arch)
     params = {}
     for name, tensor in tensors(checkpoint.arch).items():
-        stored = _read(files[name], name).astype(dtype, copy=False)
+        stored = read_tensor(files[name], name).astype(dtype, copy=False)
         stored = stored.T if tensor.path.endswith("kernel") else stored
         if mesh is None:
             value = jnp.asarray(stored)
@@ -306,12 +306,12 @@ def _open(file: Path) -> Any:
         raise UserError(f"{file} is truncated or damaged ({error}). Download it again.") from error
 
 
-def _read(file: Path, name: str) -> Float[np.ndarray, "..."]:
+def read_tensor(file: Path, name: str) -> Float[np.ndarray, "..."]:
     with _open(file) as stored:
         return stored.get_tensor(name)
 
 
-def _check_tensors(folder: Path, arch: Architecture) -> dict[str, Path]:
+def tensor_files(folder: Path, arch: Architecture) -> dict[str, Path]:
     """Checks the files' headers against `arch`, and returns the file of each stored tensor."""
     needed = tensors(arch)
     files: dict[str, Path] = {}

@@ -1,14 +1,10 @@
 """Turns one stage of a run into a Hugging Face folder for each role, on the host alone."""
 
 import functools
-from collections.abc import Sequence
 from pathlib import Path
 
 import jax
-import numpy as np
-import orbax.checkpoint as ocp
 import transformers
-from flax import traverse_util
 from ml_collections import ConfigDict
 
 from comap_jax.data.chat import Chat
@@ -16,6 +12,7 @@ from comap_jax.errors import UserError
 from comap_jax.methods.comap.agent import POLICY, WORLD_MODEL
 from comap_jax.model import export, scratch
 from comap_jax.modes import assembly
+from comap_jax.training import checkpoints
 from comap_jax.workdir import Workdir
 
 FORMAT_VERSION = 1
@@ -30,7 +27,8 @@ class Exporter:
         jax.config.update("jax_platforms", "cpu")
         self._config, self._stage, self._checkpoint = config, stage, workdir.checkpoint(stage)
         try:
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(workdir.tokenizer)
+            with workdir.tokenizer_folder() as folder:
+                self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         except (OSError, ValueError) as error:
             raise UserError(f"Cannot read the tokenizer of {workdir.path}: {error}") from error
         model, base = config.model, assembly.locate_model(config, workdir)
@@ -45,7 +43,7 @@ class Exporter:
     def write(self, role: str, folder: Path) -> None:
         """`config.json` comes last: without it, nothing takes the folder for a model."""
         folder.mkdir()
-        read = functools.partial(_restore_part, self._checkpoint, role)
+        read = functools.partial(checkpoints.restore_part, self._checkpoint, role)
         export.write_weights(folder, self._arch, read, self._lora)
         self._tokenizer.save_pretrained(folder)
         export.write_json(folder / "comap_jax.json", self._origin(role))
@@ -79,19 +77,3 @@ class Exporter:
             "model_revision": self._revision,
             "config": self._config.to_dict(),
         }
-
-
-def _restore_part(folder: Path, role: str, paths: Sequence[str]) -> dict[str, export.Matrix]:
-    """Reads only these weights of a checkpoint, into host memory, whatever mesh saved them."""
-    as_numpy = ocp.RestoreArgs(restore_type=np.ndarray)
-    wanted = {role: traverse_util.unflatten_dict(dict.fromkeys(paths, as_numpy), sep="/")}
-    args = ocp.args.PyTreeRestore(jax.tree.map(lambda _: 0, wanted), wanted, partial_restore=True)
-    try:
-        with ocp.PyTreeCheckpointer() as checkpointer:
-            restored = checkpointer.restore(folder.absolute(), args)
-    except Exception as error:  # Orbax raises a bare Exception for a damaged array.
-        raise UserError(f"Cannot read the checkpoint {folder}: {str(error)[:300]}") from error
-    values = traverse_util.flatten_dict(restored[role], sep="/")
-    if missing := [path for path in paths if not isinstance(values.get(path), np.ndarray)]:
-        raise UserError(f"The checkpoint {folder} lacks {role}/{missing[0]}.")
-    return values

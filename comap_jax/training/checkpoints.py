@@ -1,10 +1,12 @@
 """Saves each role's own weights with Orbax. The frozen backbone is never saved."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
+from flax import traverse_util
 
 from comap_jax import storage
 from comap_jax.errors import UserError
@@ -30,6 +32,21 @@ def restore(folder: storage.Location, like: State) -> State:
 
     with reading(folder), ocp.StandardCheckpointer() as checkpointer:
         return checkpointer.restore(storage.absolute(folder), jax.tree.map(target, like))
+
+
+def restore_part(
+    folder: storage.Location, role: str, paths: Sequence[str]
+) -> dict[str, np.ndarray]:
+    """Reads only these weights of one role, into host memory."""
+    as_numpy = ocp.RestoreArgs(restore_type=np.ndarray)
+    wanted = {role: traverse_util.unflatten_dict(dict.fromkeys(paths, as_numpy), sep="/")}
+    args = ocp.args.PyTreeRestore(jax.tree.map(lambda _: 0, wanted), wanted, partial_restore=True)
+    with reading(folder), ocp.PyTreeCheckpointer() as checkpointer:
+        restored = checkpointer.restore(storage.absolute(folder), args)
+    values = traverse_util.flatten_dict(restored[role], sep="/")
+    if missing := [path for path in paths if not isinstance(values.get(path), np.ndarray)]:
+        raise UserError(f"The checkpoint {folder} lacks {role}/{missing[0]}.")
+    return values
 
 
 @contextlib.contextmanager

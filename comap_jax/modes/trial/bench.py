@@ -14,6 +14,7 @@ from comap_jax.data.packing import Lessons
 from comap_jax.errors import UserError
 from comap_jax.inference.requests import Program
 from comap_jax.methods.comap.experience import Rollout
+from comap_jax.methods.comap.stages import players
 from comap_jax.methods.harness import Harness
 from comap_jax.model.transformer import Variables
 from comap_jax.modes.trial.meters import Compilation
@@ -41,7 +42,11 @@ class Bench:
         harness.stage, harness.log = "check", self._rows.append
 
     def play(
-        self, activity: str, episodes: int, program: Callable[[str, str], Program[Played]]
+        self,
+        activity: str,
+        episodes: int,
+        program: Callable[[str, str], Program[Played]],
+        kind: type[Played],
     ) -> list[Played]:
         """Plays one batch, as full as a phase of `episodes` would have it."""
         h = self._harness
@@ -49,10 +54,11 @@ class Bench:
         with self._timing(activity, "rollout.slots or rollout.rows"):
             results = h.play(
                 activity,
-                self.state,
+                players(self.state),
                 tasks,
                 lambda task, opening: shortened(program(task, opening), STEPS),
                 privileged=True,
+                kind=kind,
             )
         self.rates[activity] /= sum(len(result.steps) for result in results)
         return results

@@ -23,7 +23,7 @@ from comap_jax.data.transcript import Transcript
 from comap_jax.envs import Environment
 from comap_jax.errors import UserError
 from comap_jax.methods.comap.agent import POLICY, TEACHER, WORLD_MODEL
-from comap_jax.methods.comap.experience import explore, shadow_expert
+from comap_jax.methods.comap.experience import Rollout, explore, shadow_expert
 from comap_jax.methods.comap.labels import LABELLERS
 from comap_jax.methods.comap.losses import JointLoss
 from comap_jax.methods.comap.stages import Comap, stage_names
@@ -132,9 +132,10 @@ def _evaluation(method: Comap, bench: Bench, episodes: int) -> list[Watched]:
         "drafts",
         max(method.config.warm_start.rollouts, episodes),
         lambda task, opening: agent.play(task, opening, limit, agent.decide_at_once),
+        Episode,
     )
     return bench.play(
-        "lookahead", episodes, lambda task, opening: watched(agent, task, opening, limit)
+        "lookahead", episodes, lambda task, opening: watched(agent, task, opening, limit), Watched
     )
 
 
@@ -143,7 +144,7 @@ def _later_stages(method: Comap, bench: Bench) -> None:
     init, rounds, limit = method.config.reflection_init, method.config.rounds, h.max_steps
 
     rollouts = bench.play(
-        "shadowing", init.episodes, lambda _, opening: shadow_expert(agent, opening, limit)
+        "shadowing", init.episodes, lambda _, opening: shadow_expert(agent, opening, limit), Rollout
     )
     shadowed = [list(map(write.for_policy, rollout.steps)) for rollout in rollouts]
     bench.fit("reflection", POLICY, shadowed, method.policy_loss, init.policy)
@@ -153,6 +154,7 @@ def _later_stages(method: Comap, bench: Bench) -> None:
         "exploring",
         rounds.episodes,
         lambda task, opening: explore(agent, opening, limit, labeller, random.Random(h.seed(task))),
+        Rollout,
     )
     lessons = [list(map(write.for_world_model, rollout.steps)) for rollout in rollouts]
     loss, teacher = method.world_model_loss, bench.state[TEACHER]
