@@ -9,6 +9,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from comap_jax import make_env
 from comap_jax.data.tasks import fixed_subset
 from comap_jax.main import main
@@ -57,6 +59,7 @@ def test_a_slow_host_is_waited_for_and_a_dead_one_is_not(tmp_path):
     assert all("[b'0', b'1']" in log for log in logs(tmp_path))
 
 
+@pytest.mark.pod
 def test_a_run_on_two_hosts_stops_together_and_resumes_on_two_or_one(smoke_run, tmp_path):
     workdir = tmp_path / "two"
     flags = [*SMOKE, "--config.rounds.count=1", "--config.eval.max_episodes=7"]

@@ -40,6 +40,7 @@ def test_the_steps_of_qwen3_8b_lower_for_cuda():
         assert f"mhlo.num_partitions = {devices}" in text
 
 
+@pytest.mark.pod
 @pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs the tpu extra")
 @pytest.mark.parametrize(
     ("slots", "verdict"), [(4, "It fits"), (8192, "does not fit: the playing")]

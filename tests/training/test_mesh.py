@@ -14,6 +14,7 @@ from comap_jax.training.mesh import choose_shape, make_mesh
 from tests.checkpoints import save_random_qwen3
 
 
+@pytest.mark.pod
 def test_every_mesh_gives_the_loss_gradient_and_tokens_of_one_device_and_replicates_no_matrix():
     command = [sys.executable, "-m", "tests.training.eight_devices"]
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "8", "JAX_PLATFORMS": "cpu"}

@@ -56,6 +56,7 @@ def test_a_signal_saves_and_the_phase_goes_on_exactly(unbroken, tmp_path, number
         assert (rows, saved(tmp_path)) == (unbroken[1], [4])
 
 
+@pytest.mark.pod
 def test_a_phase_goes_on_from_a_timed_snapshot_on_another_mesh(unbroken, tmp_path):
     with pytest.raises(ZeroDivisionError):
         fit(tmp_path, 3, lambda: 1 / 0, interval=0)
