@@ -13,6 +13,7 @@ from jax.experimental import topologies
 
 from comap_jax.errors import UserError
 from comap_jax.model.kernels import gpu, tiles, tpu
+from comap_jax.modes.plan import WITHOUT_A_TPU
 
 KERNELS = {"tpu": tpu.tree_attention, "gpu": gpu.tree_attention}
 DTYPES = ["float32", "bfloat16"]
@@ -20,15 +21,7 @@ TOLERANCE = {"float32": 1e-5, "bfloat16": 2e-2}  # As a share of the largest exp
 QWEN3_8B, SMOLLM2 = (32, 8, 128), (9, 3, 64)  # Query heads, key heads and head width.
 BLOCK = 128
 QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
-# libtpu reads these when it is loaded. They keep it from asking a cloud host what it runs on.
-NO_TPU = {
-    "JAX_PLATFORMS": "cpu",
-    "TPU_SKIP_MDS_QUERY": "1",
-    "TPU_WORKER_HOSTNAMES": "localhost",
-    "TPU_WORKER_ID": "0",
-    "TPU_ACCELERATOR_TYPE": "v5litepod-4",
-    "JAX_OPTIMIZATION_LEVEL": "O0",
-}
+NO_TPU = WITHOUT_A_TPU | {"JAX_OPTIMIZATION_LEVEL": "O0"}
 
 each_kernel = pytest.mark.parametrize("name", KERNELS)
 
@@ -202,6 +195,7 @@ def compile_for_tpu(topology):
             assert compiled.as_text().count('"tpu_custom_call"') == 3
 
 
+@pytest.mark.pod
 @pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs libtpu: install jax[tpu]")
 @pytest.mark.parametrize("topology", ["v5e:2x2", "v6e:2x2"])
 def test_the_tpu_compiler_accepts_the_kernels(topology):
