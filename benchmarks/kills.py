@@ -6,7 +6,6 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from tests.runs import SMOKE, outcome
@@ -30,16 +29,15 @@ def run(workdir: Path, seconds: float | None = None) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--seconds", type=float, default=35, help="the latest moment of a kill")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     rng, kills = random.Random(args.seed), 0
     with tempfile.TemporaryDirectory() as folder:
-        start = time.monotonic()
         run(unbroken := Path(folder, "unbroken"))
-        longest = (time.monotonic() - start) / 2
         while kills < args.kills:
             workdir = Path(tempfile.mkdtemp(dir=folder))
-            while not run(workdir, rng.uniform(0, longest) if kills < args.kills else None):
+            while not run(workdir, rng.uniform(0, args.seconds) if kills < args.kills else None):
                 kills += 1
                 phases = [str(p.relative_to(workdir)) for p in workdir.glob("progress/*/*/*")]
                 print(f"kill {kills}: {json.dumps(sorted(phases))}", flush=True)
