@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -12,10 +11,9 @@ from ml_collections import ConfigDict
 
 from comap_jax.errors import UserError
 from comap_jax.model import sharding
-from comap_jax.model.sharding import DATA, FSDP, ROWS, TENSOR, AnyMesh
+from comap_jax.model.sharding import DATA, FSDP, ROWS, TENSOR, AnyMesh, Tree
 from comap_jax.model.transformer import Transformer, Variables
 
-Tree = TypeVar("Tree")
 Shape = tuple[int, int, int]
 """The sizes of the data, FSDP and tensor axes."""
 

@@ -1,0 +1,43 @@
+"""Reads Qwen3 and Llama checkpoints in the Hugging Face format, from the hub or a folder."""
+
+from comap_jax.model.huggingface.checkpoint import (
+    SMALL_FILES,
+    Checkpoint,
+    download,
+    locate,
+    read_architecture,
+    read_params,
+)
+from comap_jax.model.huggingface.config import DEFAULTS, FIXED_SETTINGS, architecture
+from comap_jax.model.huggingface.weights import (
+    EMBEDDING,
+    INDEX,
+    STORED_TYPES,
+    UNEMBEDDING,
+    WEIGHTS,
+    Tensor,
+    read_tensor,
+    tensor_files,
+    tensors,
+)
+
+__all__ = [
+    "DEFAULTS",
+    "EMBEDDING",
+    "FIXED_SETTINGS",
+    "INDEX",
+    "SMALL_FILES",
+    "STORED_TYPES",
+    "UNEMBEDDING",
+    "WEIGHTS",
+    "Checkpoint",
+    "Tensor",
+    "architecture",
+    "download",
+    "locate",
+    "read_architecture",
+    "read_params",
+    "read_tensor",
+    "tensor_files",
+    "tensors",
+]

@@ -1,0 +1,146 @@
+"""Reads a model's config.json, and refuses the settings that `Transformer` does not implement."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from comap_jax.errors import UserError
+from comap_jax.model.architecture import Architecture, Llama3Rope
+
+# What transformers assumes for a key that config.json leaves out.
+_SHARED_DEFAULTS = {
+    "hidden_size": 4096,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "rms_norm_eps": 1e-6,
+    "tie_word_embeddings": False,
+    "rope_theta": 10_000.0,
+}
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "qwen3": {
+        **_SHARED_DEFAULTS,
+        "vocab_size": 151_936,
+        "intermediate_size": 22_016,
+        "num_key_value_heads": 32,
+        "head_dim": 128,
+        "max_position_embeddings": 32_768,
+        "eos_token_id": None,
+    },
+    "llama": {
+        **_SHARED_DEFAULTS,
+        "vocab_size": 32_000,
+        "intermediate_size": 11_008,
+        "num_key_value_heads": None,
+        "head_dim": None,
+        "max_position_embeddings": 2048,
+        "eos_token_id": 2,
+    },
+}
+
+# Settings that change the computation, each with the one value that `Transformer` implements.
+FIXED_SETTINGS = {
+    "hidden_act": ("activation", "silu"),
+    "attention_bias": ("attention bias", False),
+    "mlp_bias": ("MLP bias", False),
+    "use_sliding_window": ("sliding window", False),
+    "quantization_config": ("quantisation", None),
+}
+
+
+def architecture(config: dict[str, Any]) -> Architecture:
+    """Translates the contents of a config.json, and refuses what `Transformer` cannot compute."""
+    family = config.get("model_type")
+    if family not in DEFAULTS:
+        raise _unsupported("architecture", "model_type", family, *DEFAULTS)
+    for key, (feature, supported) in FIXED_SETTINGS.items():
+        if config.get(key, supported) != supported:
+            raise _unsupported(feature, key, config[key], supported)
+    for kind in config.get("layer_types") or ():
+        if kind != "full_attention":
+            raise _unsupported("sliding window", "layer_types", kind, "full_attention")
+
+    config = DEFAULTS[family] | config
+    width, heads = _size(config, "hidden_size"), _size(config, "num_attention_heads")
+    rope_theta, rope_scaling = _rope(config)
+    return Architecture(
+        vocab_size=_size(config, "vocab_size"),
+        width=width,
+        mlp_width=_size(config, "intermediate_size"),
+        layers=_size(config, "num_hidden_layers"),
+        heads=heads,
+        kv_heads=_size(config, "num_key_value_heads", if_null=heads),
+        head_width=_size(config, "head_dim", if_null=width // heads),
+        qk_norm=family == "qwen3",
+        tied_embeddings=config["tie_word_embeddings"],
+        norm_epsilon=config["rms_norm_eps"],
+        rope_theta=rope_theta,
+        rope_scaling=rope_scaling,
+        max_positions=_size(config, "max_position_embeddings"),
+    )
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    if not (folder / "config.json").is_file():
+        raise UserError(f"{folder} is not a Hugging Face model: it has no config.json.")
+    return read_json(folder / "config.json")
+
+
+def read_stop_ids(folder: Path, config: dict[str, Any]) -> tuple[int, ...]:
+    path = folder / "generation_config.json"
+    ids: list[int] = []
+    for source in (
+        read_json(path) if path.exists() else {},
+        DEFAULTS[config["model_type"]] | config,
+    ):
+        eos = source.get("eos_token_id")
+        ids += [eos] if isinstance(eos, int) else eos or []
+    return tuple(dict.fromkeys(ids))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        contents = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {path}: {error}") from error
+    if not isinstance(contents, dict):
+        raise UserError(f"Cannot read {path}: it is not a JSON object.")
+    return contents
+
+
+def _unsupported(feature: str, key: str, value: object, *supported: object) -> UserError:
+    return UserError(
+        f"Unsupported {feature}: the model's config.json sets {key} to {json.dumps(value)}. "
+        f"Supported: {', '.join(map(json.dumps, supported))}."
+    )
+
+
+def _size(config: dict[str, Any], key: str, if_null: int | None = None) -> int:
+    size = if_null if config[key] is None else config[key]
+    if not isinstance(size, int) or size < 1:
+        raise UserError(f"{key} in the model's config.json must be a positive integer: {size!r}.")
+    return size
+
+
+def _rope(config: dict[str, Any]) -> tuple[float, Llama3Rope | None]:
+    """Reads transformers 4's `rope_theta` and `rope_scaling`, or 5's `rope_parameters`."""
+    rope = {
+        "rope_theta": config["rope_theta"],
+        "partial_rotary_factor": config.get("partial_rotary_factor"),
+        "original_max_position_embeddings": config["max_position_embeddings"],
+        **(config.get("rope_scaling") or config.get("rope_parameters") or {}),
+    }
+    kind = rope.get("rope_type", rope.get("type", "default"))
+    if kind not in ("default", "llama3"):
+        raise _unsupported("RoPE setting", "rope_type", kind, "default", "llama3")
+    if (fraction := rope["partial_rotary_factor"]) not in (None, 1):
+        raise _unsupported("RoPE setting", "partial_rotary_factor", fraction, 1)
+    if by_layer := [key for key, value in rope.items() if isinstance(value, dict)]:
+        raise UserError(f"Unsupported RoPE setting: one per layer type ({', '.join(by_layer)}).")
+    if kind == "default":
+        return float(rope["rope_theta"]), None
+
+    keys = [field.name for field in dataclasses.fields(Llama3Rope)]
+    if missing := [key for key in keys if key not in rope]:
+        raise UserError(f"The model's llama3 RoPE setting lacks {', '.join(missing)}.")
+    return float(rope["rope_theta"]), Llama3Rope(*(rope[key] for key in keys))

@@ -1,0 +1,106 @@
+"""The tensors that an architecture needs, and the safetensors files that hold them."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+from jaxtyping import Float
+
+from comap_jax.errors import UserError
+from comap_jax.model.architecture import Architecture
+from comap_jax.model.huggingface.config import read_json
+
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+EMBEDDING = "model.embed_tokens.weight"
+UNEMBEDDING = "lm_head.weight"
+STORED_TYPES = ("BF16", "F16", "F32")
+
+
+@dataclasses.dataclass(frozen=True)
+class Tensor:
+    """A stored tensor's place in `params`, and its shape as stored."""
+
+    path: str
+    shape: tuple[int, ...]
+
+
+def tensors(arch: Architecture) -> dict[str, Tensor]:
+    """The tensors that `arch` needs, by stored name. Matrices are stored [outputs, inputs]."""
+    width, mlp = arch.width, arch.mlp_width
+    queries, keys = arch.heads * arch.head_width, arch.kv_heads * arch.head_width
+    block = {
+        "input_layernorm": Tensor("attention_norm/scale", (width,)),
+        "self_attn.q_proj": Tensor("q/kernel", (queries, width)),
+        "self_attn.k_proj": Tensor("k/kernel", (keys, width)),
+        "self_attn.v_proj": Tensor("v/kernel", (keys, width)),
+        "self_attn.o_proj": Tensor("o/kernel", (width, queries)),
+        "post_attention_layernorm": Tensor("mlp_norm/scale", (width,)),
+        "mlp.gate_proj": Tensor("gate/kernel", (mlp, width)),
+        "mlp.up_proj": Tensor("up/kernel", (mlp, width)),
+        "mlp.down_proj": Tensor("down/kernel", (width, mlp)),
+    }
+    if arch.qk_norm:
+        block["self_attn.q_norm"] = Tensor("q_norm/scale", (arch.head_width,))
+        block["self_attn.k_norm"] = Tensor("k_norm/scale", (arch.head_width,))
+
+    needed = {
+        EMBEDDING: Tensor("embedding", (arch.vocab_size, width)),
+        "model.norm.weight": Tensor("final_norm/scale", (width,)),
+    }
+    if not arch.tied_embeddings:
+        needed[UNEMBEDDING] = Tensor("unembedding", (arch.vocab_size, width))
+    return needed | {
+        f"model.layers.{i}.{name}.weight": Tensor(f"layer_{i}/{tensor.path}", tensor.shape)
+        for i in range(arch.layers)
+        for name, tensor in block.items()
+    }
+
+
+def tensor_files(folder: Path, arch: Architecture) -> dict[str, Path]:
+    """Checks the files' headers against `arch`, and returns the file of each stored tensor."""
+    needed = tensors(arch)
+    files: dict[str, Path] = {}
+    for file in (folder / name for name in weight_files(folder)):
+        with _open(file) as stored:
+            files |= dict.fromkeys(names := stored.keys(), file)
+            for name in filter(needed.__contains__, names):
+                header = stored.get_slice(name)
+                if header.get_dtype() not in STORED_TYPES:
+                    raise UserError(
+                        f"Unsupported quantisation: {name} in {file} is stored as "
+                        f"{header.get_dtype()}. Supported: {', '.join(STORED_TYPES)}."
+                    )
+                if (shape := tuple(header.get_shape())) != needed[name].shape:
+                    raise UserError(
+                        f"{name} in {file} has the shape {shape}, "
+                        f"but config.json implies {needed[name].shape}."
+                    )
+    if missing := [name for name in needed if name not in files]:
+        others = f" and {len(missing) - 1} more" if missing[1:] else ""
+        raise UserError(f"The model in {folder} lacks the tensor {missing[0]}{others}.")
+    return files
+
+
+def read_tensor(file: Path, name: str) -> Float[np.ndarray, "..."]:
+    with _open(file) as stored:
+        return stored.get_tensor(name)
+
+
+def weight_files(folder: Path) -> list[str]:
+    if (folder / WEIGHTS).exists() or not (folder / INDEX).exists():
+        return [WEIGHTS]
+    return sorted(set(read_json(folder / INDEX).get("weight_map", {}).values()))
+
+
+def _open(file: Path) -> Any:
+    if not file.is_file():
+        if file.name == WEIGHTS:
+            raise UserError(f"{file.parent} has no safetensors weights: no {WEIGHTS} or {INDEX}.")
+        raise UserError(f"The shard {file} is missing, though {INDEX} lists it.")
+    try:
+        return safetensors.safe_open(file, framework="numpy")
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{file} is truncated or damaged ({error}). Download it again.") from error
