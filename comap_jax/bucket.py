@@ -10,7 +10,7 @@ from typing import Any
 
 from etils import epath
 
-from comap_jax.errors import UserError
+from comap_jax.errors import UserError, missing_extra
 
 SCHEME = "gs://"
 
@@ -20,7 +20,7 @@ def locate(text: str) -> epath.Path:
     if not re.fullmatch(r"gs://[a-z0-9][a-z0-9._-]*(/[^][*?#]*)?", text):
         raise UserError(f"{text} is not gs://BUCKET/FOLDER, with none of * ? # [ ] in it.")
     if not importlib.util.find_spec("gcsfs"):
-        raise UserError(f"{text} needs the gcs extra: pip install 'comap_jax[gcs]'")
+        raise missing_extra(text, "gcs")
     import fsspec.config
 
     # gcsfs keeps listings for ever, which hides what other hosts write. This is epath's gcsfs too.

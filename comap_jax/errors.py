@@ -1,6 +1,8 @@
 """The errors that end a command without a traceback."""
 
 import difflib
+import importlib.metadata
+import shlex
 from collections.abc import Iterable
 
 
@@ -21,8 +23,19 @@ class Stopped(KeyboardInterrupt):
 
 
 def missing_extra(feature: str, extra: str) -> UserError:
-    """Builds the error for a package that only an extra installs."""
-    return UserError(f'{feature} needs an extra. In the checkout, run: pip install ".[{extra}]"')
+    """Builds the error for a package that only an extra installs. It may not be in a checkout."""
+    listed = (line.partition(";") for line in importlib.metadata.requires("comap_jax") or ())
+    packages = [package.strip() for package, _, marker in listed if f'"{extra}"' in marker]
+    return UserError(
+        f"{feature} needs the {extra} extra. Run: pip install {shlex.join(packages)}\n"
+        f'Or, in the checkout: pip install -e ".[{extra}]"'
+    )
+
+
+def shortened(text: str, length: int) -> str:
+    """Keeps both ends. An error may quote a part of a file, of any length."""
+    half = length // 2
+    return text if len(text) <= length else f"{text[:half]} ... {text[-half:]}"
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> UserError:

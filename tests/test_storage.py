@@ -106,7 +106,7 @@ def test_a_bad_path(text):
 
 def test_a_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
-    with pytest.raises(UserError, match=r"pip install 'comap_jax\[gcs\]'"):
+    with pytest.raises(UserError, match=r"pip install 'gcsfs>="):
         storage.locate("gs://runs/a")
 
 

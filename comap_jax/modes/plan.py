@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from rich.table import Table
 
 from comap_jax.config import PRESETS
-from comap_jax.errors import UserError
+from comap_jax.errors import UserError, missing_extra
 from comap_jax.modes import inputs
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def measure(config: ConfigDict, topology: str) -> tuple[dict[str, "Phase"], str]
     if config.model.name in PRESETS:
         raise UserError(f"{config.model.name} fits any chip. Plan a hub id or a folder.")
     if not importlib.util.find_spec("libtpu"):
-        raise UserError('A plan needs the TPU compiler: pip install -e ".[tpu]"')
+        raise missing_extra("A plan, which uses the TPU compiler,", "tpu")
     os.environ.update(WITHOUT_A_TPU)
     os.environ.setdefault("JAX_OPTIMIZATION_LEVEL", "O0")  # Minutes sooner, for like memory.
     import jax
