@@ -127,6 +127,10 @@ class Environment(abc.ABC):
         """Drops the filler from an observation, for prompts that must be short."""
         return observation
 
+    def type_of_task(self, task: str) -> str | None:
+        """Returns the family that a task belongs to, by which a report filters episodes."""
+        return None
+
     def progress(self, episode: Played) -> float:
         """Grades how near an episode came to its goal, from 0 to 1. Only training reads it."""
         return min(max(episode.reward, 0.0), 1.0)

@@ -9,13 +9,13 @@ from comap_jax.envs import make_env
 from comap_jax.errors import UserError
 
 needs_package = pytest.mark.skipif(
-    not importlib.util.find_spec("alfworld"), reason='needs pip install ".[alfworld]"'
+    not importlib.util.find_spec("alfworld"), reason='needs pip install -e ".[alfworld]"'
 )
 
 
 def test_a_missing_package_gives_the_command(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "alfworld", None)
-    with pytest.raises(UserError, match=r'pip install "\.\[alfworld\]"'):
+    with pytest.raises(UserError, match=r'pip install -e "\.\[alfworld\]"'):
         make_env("alfworld", data_dir=tmp_path, engine="official")
 
 

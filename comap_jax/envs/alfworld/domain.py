@@ -72,4 +72,5 @@ def _actions(text: str) -> dict[str, str]:
 
 
 def _digest(definition: str) -> str:
-    return hashlib.sha256(_TOOL.sub("", definition).encode()).hexdigest()[:12]
+    rule = _TOOL.sub("", definition).encode(errors="surrogatepass")
+    return hashlib.sha256(rule).hexdigest()[:12]

@@ -67,6 +67,9 @@ class Alfworld(RoomEnvironment):
             return official.OfficialGame(self._path(task), knowledge)
         return RoomGame(game.scene, game.rules, knowledge)
 
+    def type_of_task(self, task: str) -> str:
+        return self._game(task).scene.goal.type.value
+
     def progress(self, episode: Played) -> float:
         """It is the reward, in a game whose rules only the official engine can interpret."""
         self._game(episode.task_id)

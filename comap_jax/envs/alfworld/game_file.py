@@ -11,10 +11,13 @@ from comap_jax.envs.alfworld.pddl import Unplayable
 from comap_jax.envs.alfworld.problem import read_problem
 from comap_jax.envs.rooms.rules import Rules
 from comap_jax.envs.rooms.scene import Scene
-from comap_jax.errors import UserError
+from comap_jax.errors import UserError, shortened
 
 GAMES_FOLDER = "json_2.1.1"
 FILE_NAME = "game.tw-pddl"
+MAX_BYTES = 4 * 2**20
+
+_CAUSE_LENGTH = 500
 
 
 class GameFile(NamedTuple):
@@ -27,7 +30,13 @@ class GameFile(NamedTuple):
 
 def read_json(path: Path) -> dict[str, Any]:
     """Returns the file's fields."""
-    fields = json.loads(path.read_text(encoding="utf-8-sig"))
+    if path.stat().st_size > MAX_BYTES:
+        raise Unplayable(f"it is larger than the limit of {MAX_BYTES // 2**20} MiB")
+    text = path.read_text(encoding="utf-8-sig")
+    try:
+        fields = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Unplayable(f"it is not valid JSON ({error})") from error
     for key in ("pddl_domain", "grammar", "pddl_problem"):
         if not isinstance(fields, dict) or not isinstance(fields.get(key), str):
             raise Unplayable(f"it has no text under the key {key!r}")
@@ -46,10 +55,8 @@ def load(path: Path, *, with_rules: bool) -> GameFile | None:
             return GameFile(scene, grammar.read_put(shared_grammar), None)
         rules = _read_rules(fields["pddl_domain"], shared_grammar)
         return GameFile(scene, rules.put, rules)
-    except json.JSONDecodeError as error:
-        raise UserError(f"Cannot play {path}: it is not valid JSON ({error}).") from error
     except (OSError, UnicodeDecodeError, Unplayable) as error:
-        raise UserError(f"Cannot play {path}: {error}.") from error
+        raise UserError(f"Cannot play {path}: {shortened(str(error), _CAUSE_LENGTH)}.") from error
 
 
 @functools.lru_cache(maxsize=16)

@@ -8,16 +8,19 @@ import json
 import re
 from typing import Any
 
-from comap_jax.envs.alfworld.pddl import Unplayable
+from comap_jax.envs.alfworld.pddl import Unplayable, require_text
 from comap_jax.envs.rooms.rules import Wording
 from comap_jax.envs.rooms.scene import TREATMENTS
 
 REJECTION = "Nothing happens."
+MAX_TEXT = 10_000
+MAX_SYMBOLS = 2000
+"""How many symbols and fields all the replies may expand. Symbols can multiply, or form a cycle."""
 
 _TASK = re.compile(r'("task"\s*:\s*\[\s*\{\s*"rhs"\s*:\s*)("(?:[^"\\]|\\.)*")')
 _PUT = re.compile(r'action\s+PutObject\s*\{\s*template\s*::\s*"(\S+) \{o\} (\S+) \{r\}"')
 _ACTION = re.compile(
-    r'action\s+(\w+)\s*\{\s*template\s*::\s*"(.*?)"\s*;\s*feedback\s*::\s*"([^"]*)"'
+    r'action\s+(\w+)\s*\{\s*template\s*::\s*"([^"\n]*)"\s*;\s*feedback\s*::\s*"([^"]*)"'
 )
 _RULES = re.compile(r'grammar\s*::\s*"""(.*?)"""', re.DOTALL)
 _MARKUP = re.compile(r"(\[\{.*?\}\]|\{.*?\}|#.*?#)")
@@ -52,7 +55,10 @@ def split_task(grammar: str) -> tuple[str, str]:
     match = _TASK.search(grammar)
     if not match:
         raise Unplayable("its grammar states no task")
-    task = json.loads(match[2])
+    try:
+        task = _checked(json.loads(match[2]))
+    except json.JSONDecodeError as error:
+        raise Unplayable(f"its task is malformed ({error})") from error
     if _MARKUP.search(task):
         raise Unplayable(f"its task {task!r} is not plain text")
     return task, f'{grammar[: match.end(1)]}""{grammar[match.end() :]}'
@@ -63,7 +69,7 @@ def read_put(grammar: str) -> tuple[str, str]:
     match = _PUT.search(grammar)
     if not match:
         raise Unplayable("its grammar has no command that puts an object down")
-    return match[1], match[2]
+    return _checked(match[1]), _checked(match[2])
 
 
 def read_wording(text: str, *, has_help: bool) -> Wording:
@@ -121,10 +127,11 @@ class _Grammar:
         text = re.sub(r"(?m)^[ \t]*#.*\n", "", text.replace("\r\n", "\n"))
         self._actions = {name.lower(): rest for name, *rest in _ACTION.findall(text)}
         self._symbols: dict[str, list[tuple[str, str]]] = {}
+        self._expanded = 0
         for block in _RULES.findall(text):
             try:
                 self._add_symbols(json.loads(block))
-            except (ValueError, TypeError, KeyError, AttributeError) as error:
+            except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
                 raise Unplayable(f"its grammar is malformed ({error})") from error
 
     def _add_symbols(self, block: dict[str, Any]) -> None:
@@ -137,7 +144,7 @@ class _Grammar:
     def feedback(self, action: str, template: str) -> str:
         """Returns the unexpanded reply to an action, whose command must have this form."""
         actual, feedback = self._actions.get(action.lower(), ("", ""))
-        if _MARKUP.sub(lambda markup: _compact(markup[0]), actual) != template:
+        if _MARKUP.sub(lambda markup: _compact(markup[0]), _checked(actual)) != template:
             raise _refusal(action)
         return feedback
 
@@ -152,20 +159,23 @@ class _Grammar:
             raise _refusal(symbol)
         return [text for _, text in rules]
 
-    def fill(self, text: str, fields: dict[str, str], within: tuple[str, ...] = ()) -> str:
+    def fill(self, text: str, fields: dict[str, str]) -> str:
         """Makes a format string: markup in `fields` is replaced, and other symbols expanded."""
-        pieces = []
-        for piece in _MARKUP.split(text.lstrip()):  # TextWorld skips leading white space.
+        filled, pending = [], _pieces(text)
+        while pending:
+            piece = pending.pop()
             if not re.search(r"[][{}#]", piece):
-                pieces.append(piece)
-            elif _compact(piece) in fields:
-                pieces.append(fields[_compact(piece)])
-            elif piece in within:
-                raise _refusal(piece)
+                filled.append(piece)
+                continue
+            self._expanded += 1
+            if self._expanded > MAX_SYMBOLS:
+                raise Unplayable(f"its replies use more than {MAX_SYMBOLS:,} symbols, at {piece!r}")
+            if _compact(piece) in fields:
+                filled.append(fields[_compact(piece)])
             else:
                 (expansion,) = self.branches(piece)
-                pieces.append(self.fill(expansion, fields, (*within, piece)))
-        return "".join(pieces)
+                pending += _pieces(expansion)
+        return _checked("".join(filled))
 
     def require_list(self, symbol: str, variable: str, condition: str, nothing: str) -> None:
         """Checks that a symbol lists, each with its article, the things that meet a condition."""
@@ -187,6 +197,18 @@ class _Grammar:
             (frozenset(_FEATURES[term] for term in terms), self.fill(text, _INSIDE))
             for terms, (_, text) in zip(needs, rules, strict=True)
         )
+
+
+def _pieces(text: str) -> list[str]:
+    """Splits a text into words and markup, last first. TextWorld skips leading white space."""
+    return _MARKUP.split(_checked(text.lstrip()))[::-1]
+
+
+def _checked(text: str) -> str:
+    if len(text) > MAX_TEXT:
+        raise Unplayable(f"its grammar has a text of more than {MAX_TEXT:,} characters")
+    require_text(text)
+    return text
 
 
 def _compact(markup: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from comap_jax.envs.alfworld import game_file
 from comap_jax.envs.base import Game, Outcome
 from comap_jax.envs.rooms.expert import Expert, Knowledge
-from comap_jax.errors import UserError
+from comap_jax.errors import missing_extra
 
 _LOCK = threading.Lock()  # TextWorld's parsers are global.
 
@@ -19,7 +19,7 @@ _LOCK = threading.Lock()  # TextWorld's parsers are global.
 def require_package() -> None:
     """Raises `UserError` if the official engine is not installed."""
     if not all(map(importlib.util.find_spec, ("alfworld", "textworld", "fast_downward"))):
-        raise UserError('The official engine needs the alfworld package: pip install ".[alfworld]"')
+        raise missing_extra("The official engine", "alfworld")
 
 
 class OfficialGame(Game):

@@ -6,9 +6,17 @@ from typing import Any
 Expression = Any
 """A word, or a tuple of expressions."""
 
+MAX_DEPTH = 100
+
 
 class Unplayable(ValueError):
     """A part of a game file is malformed, or asks for something that is not implemented."""
+
+
+def require_text(text: str) -> None:
+    """JSON can spell half of a character, which no tokenizer takes."""
+    if half := re.search("[\ud800-\udfff]", text):
+        raise Unplayable(f"it would show {half[0]!r}, which is half of a character")
 
 
 def normalise(text: str) -> str:
@@ -21,6 +29,8 @@ def parse(text: str) -> tuple[Expression, ...]:
     stack: list[list[Expression]] = [[]]
     for token in re.findall(r"[()]|[^\s()]+", text):
         if token == "(":
+            if len(stack) > MAX_DEPTH:
+                raise Unplayable(f"its PDDL is nested more than {MAX_DEPTH} deep")
             stack.append([])
         elif token != ")":
             stack[-1].append(token)

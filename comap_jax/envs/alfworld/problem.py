@@ -12,6 +12,8 @@ from comap_jax.envs.alfworld.goal import read_goal
 from comap_jax.envs.alfworld.pddl import Unplayable
 from comap_jax.envs.rooms.scene import Item, Receptacle, Scene
 
+MAX_THINGS = 2000
+
 _TRAITS = (
     *("pickupable", "toggleable", "cleanable", "heatable", "coolable", "sliceable"),
     "isreceptacleobject",
@@ -73,13 +75,16 @@ def _build_scene(facts: Facts, task: str, goal: str) -> Scene:
     )
     traits: dict[str, tuple[str, ...]] = collections.defaultdict(tuple)
     for trait in _TRAITS:
-        for (thing,) in facts[trait]:
+        for thing in {thing for (thing,) in facts[trait]}:
             traits[thing] += (trait,)
     if start in spots.values():
         raise Unplayable("a game that starts at a receptacle is not implemented")
     locations = {start, *spots.values(), *(spot for _, spot in facts["objectatlocation"])}
     # A few things have a trait but no type and no place. They still take up a number.
     names = _display_names({*kinds, *traits, *furniture, *locations})
+    if len(names) > MAX_THINGS:
+        raise Unplayable(f"it has more than {MAX_THINGS:,} things and places")
+    pddl.require_text("".join(names.values()))
 
     def grouped(predicate: str) -> dict[str, tuple[str, ...]]:
         groups = collections.defaultdict(list)

@@ -6,6 +6,7 @@ import json
 import math
 import numbers
 import os
+import re
 import reprlib
 import traceback
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,8 @@ import numpy as np
 from comap_jax.envs.base import Outcome
 from comap_jax.errors import EnvFault, UserError
 
+MAX_CHARACTERS = 2**22
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _PLUMBING = (os.path.dirname(__file__), contextlib.__file__, importlib.__file__, "<frozen")
 
 
@@ -37,6 +40,9 @@ def expect(valid: bool, what: str, wanted: str, value: Any) -> None:
 
 def text(what: str, value: Any) -> str:
     expect(isinstance(value, str), what, "a string", value)
+    if len(value) > MAX_CHARACTERS:
+        raise UserError(f"{what} has {len(value):,} characters. The limit is {MAX_CHARACTERS:,}.")
+    expect(not _SURROGATE.search(value), what, "Unicode text, with no lone surrogate", value)
     return value
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from comap_jax.envs.base import Environment, Game, Played
-from comap_jax.envs.custom import checks
+from comap_jax.envs.custom import checks, deadline
 from comap_jax.envs.custom.game import CustomGame
 from comap_jax.envs.replay import Replayer
 from comap_jax.envs.tuning import with_tuning
@@ -20,10 +20,10 @@ _OPTIONAL = ("success_means", "workers", "pieces")
 class Custom(Environment):
     """`theirs` need not be an `Environment`. Its other attributes can be read through this one."""
 
-    def __init__(self, name: str, theirs: Any) -> None:
+    def __init__(self, name: str, theirs: Any, timeout: float = deadline.SECONDS) -> None:
         missing = ", ".join(part for part in _REQUIRED if not hasattr(theirs, part))
         checks.expect(not missing, f"What {name} returns", f"an object with {missing}", theirs)
-        self.name, self.theirs = name, theirs
+        self.name, self.theirs, self._timeout = name, theirs, timeout
         self.instruction = checks.text(f"{name}: instruction", theirs.instruction)
         for part in "max_steps", *_OPTIONAL:
             if hasattr(theirs, part):
@@ -85,6 +85,10 @@ class Custom(Environment):
     def condense(self, observation: str) -> str:
         return checks.text(f"{self.name}: condense()", self._ask("condense", observation))
 
+    def type_of_task(self, task: str) -> str | None:
+        found = self._ask("type_of_task", task)
+        return None if found is None else checks.text(f"{self.name}: type_of_task()", found)
+
     def progress(self, episode: Played) -> float:
         return checks.share(f"{self.name}: progress()", self._ask("progress", episode))
 
@@ -113,11 +117,11 @@ class Custom(Environment):
     def _start(self, task: str) -> CustomGame:
         call = f"{self.name}: start({task!r})"
         with checks.reporting(f"{call} failed", EnvFault):
-            game = self.theirs.start(task)
+            game = deadline.within(self._timeout, self.theirs.start, task)
             valid = hasattr(game, "observation") and hasattr(game, "step")
             checks.expect(valid, call, "a game with `observation` and `step`", game)
             opening = checks.text(f"{call}: observation", game.observation)
-        return CustomGame(self.name, game, opening)
+        return CustomGame(self.name, game, opening, self._timeout)
 
     @functools.cached_property
     def _sample(self) -> CustomGame:

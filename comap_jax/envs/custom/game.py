@@ -3,15 +3,18 @@
 from typing import Any
 
 from comap_jax.envs.base import Game, Outcome
-from comap_jax.envs.custom import checks
+from comap_jax.envs.custom import checks, deadline
 from comap_jax.errors import EnvFault, UserError
 
 
 class CustomGame(Game):
     """What their game raises is a fault. What it returns wrongly is a mistake, and ends the run."""
 
-    def __init__(self, name: str, theirs: Any, observation: str) -> None:
+    def __init__(
+        self, name: str, theirs: Any, observation: str, timeout: float = deadline.SECONDS
+    ) -> None:
         self._name, self.theirs, self.observation = name, theirs, observation
+        self._timeout = timeout
 
     def offers(self, method: str) -> bool:
         """A method that is only inherited from `Game` does not count."""
@@ -27,7 +30,7 @@ class CustomGame(Game):
         twin = self._call("fork")
         valid = hasattr(twin, "step") and twin is not self.theirs
         checks.expect(valid, f"{self._name}: fork()", "a new game", twin)
-        return CustomGame(self._name, twin, self.observation)
+        return CustomGame(self._name, twin, self.observation, self._timeout)
 
     def admissible_actions(self) -> list[str]:
         actions = self._call("admissible_actions")
@@ -47,4 +50,4 @@ class CustomGame(Game):
             raise UserError(f"The games of {self._name} have no method {method}.")
         call = f"{method}({', '.join(map(repr, arguments))})"
         with checks.reporting(f"{self._name}: {call} failed", EnvFault):
-            return getattr(self.theirs, method)(*arguments)
+            return deadline.within(self._timeout, getattr(self.theirs, method), *arguments)

@@ -9,20 +9,30 @@ from pathlib import Path
 from typing import Any
 
 from comap_jax.envs.base import Environment
+from comap_jax.envs.custom import deadline
 from comap_jax.envs.custom.checks import reporting
 from comap_jax.envs.custom.environment import Custom
 from comap_jax.errors import UserError, unknown
 
 
 def load(name: str, code_dir: str | Path | None = None, **options: Any) -> Environment:
-    """Calls `module:factory` with `options`. The module is in its `home`, or else installed."""
+    """Calls `module:factory` with `options`. The module is in its `home`, or else installed.
+
+    `timeout` bounds each call of a game. A factory that takes it gets it too, and its games
+    twice as long, so that their own handling comes first.
+    """
     factory = _factory(name, code_dir)
     with reporting(f"{name} failed", UserError):
         parameters = inspect.signature(factory).parameters
         takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
+        timeout = options.get("timeout") or deadline.SECONDS
+        if takes_any or "timeout" in parameters:
+            timeout *= 2
+        else:
+            options.pop("timeout", None)
         if not takes_any and (strange := options.keys() - parameters):
             raise unknown(f"{name} option", min(strange), parameters or ["(it takes none)"])
-        return Custom(name, factory(**options))
+        return Custom(name, factory(**options), timeout)
 
 
 def home(name: str, code_dir: str | Path | None = None) -> str | None:

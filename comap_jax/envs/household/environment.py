@@ -62,6 +62,9 @@ class Household(RoomEnvironment):
             raise UserError(f"Unknown household task {task!r}. The tasks are {ranges}.")
         return RoomGame(self._scene(match[1], int(match[2])), RULES, self._knowledge)
 
+    def type_of_task(self, task: str) -> str:
+        return _TASK_TYPES[int(task.partition("/")[2]) % len(_TASK_TYPES)].value
+
     def _scene(self, split: str, number: int) -> Scene:
         rng = random.Random(f"{self._seed}/{split}/{number}")
         task_type = _TASK_TYPES[number % len(_TASK_TYPES)]

@@ -44,7 +44,7 @@ class RoomGame(Game):
         return twin
 
     def admissible_actions(self) -> list[str]:
-        return sorted({action for action in self._candidates() if self.fork()._perform(action)})
+        return sorted({a for a in self._candidates() if self.fork()._perform(a) is not None})
 
     def expert_action(self) -> str:
         return self._expert.action()

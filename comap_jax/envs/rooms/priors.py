@@ -18,9 +18,9 @@ class Priors:
         """Sorts receptacles for a search for `target`: kind by kind, each kind from number 1 up."""
         yields = self._yields.get(target, {})
 
-        def rank(name: str) -> tuple[float, str, int]:
+        def rank(name: str) -> tuple[float, str, float]:
             kind, number = name.split(" ")
-            return -yields.get(kind, 0.0), kind, int(number)
+            return -yields.get(kind, 0.0), kind, float(number)  # `int` refuses long ones.
 
         return tuple(sorted(receptacles, key=rank))
 

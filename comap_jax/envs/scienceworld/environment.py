@@ -80,6 +80,9 @@ class ScienceWorld(Environment):
     def condense(self, observation: str) -> str:
         return text.condense(observation)
 
+    def type_of_task(self, task: str) -> str:
+        return tasks.parse(task).name
+
     def sound_steps(self, lost: Played) -> int:
         return self.start(lost.task_id).play_while_sound([step.action for step in lost.steps])
 

@@ -32,13 +32,14 @@ _PLACE = re.compile(
     r"|^You (?:move|move through the \w+|teleport) to the ([\w ]+)\."
 )
 
+_NAME = r"[\w ]{1,200}"  # Bounded where a match may start within one, or the search is quadratic.
 _FILLER = [
-    (r"This (?:room|outside location) is called the ([\w ]+)\. [\w ,]+ see:", r"In the \1:"),
+    (rf"This (?:room|outside location) is called the ({_NAME})\. [\w ,]+ see:", r"In the \1:"),
     (r"^\t(the agent|a substance called air|A door to the [\w ]+ \(that is open\))$", ""),
     (r"^You also see:", ""),
     (r" \(containing nothing\)|\. +(On|In) the [\w ]+ is: nothing\.", ""),
     (r"\. +The [\w ]+ door is (closed\.|(open)\.)", r" \2"),
-    (r"\.? +(?:On|In) the [\w ]+ is: ", " with "),
+    (rf"\.? {{1,20}}(?:On|In) the {_NAME} is: ", " with "),
     (r", which is (turned off|off|deactivated)", ""),
     (r"\(containing ", "with "),
     (r"(?<![\w(])(a substance called|an?(?= )|(?<=\t)A(?= )|the(?= ground)) ", ""),

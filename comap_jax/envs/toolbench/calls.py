@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 FINISH, GIVE_ANSWER, GIVE_UP = "Finish", "give_answer", "give_up_and_restart"
 
-_WRAPPING = re.compile(r"\A(?:<tool_call>|```json|[`\s])+|(?:</tool_call>|`+)\s*\Z")
+_WRAPPING = re.compile(r"\A(?:<tool_call>|```json|[`\s])+|(?:</tool_call>|(?<!`)`++)\s*\Z")
 _NAMED = re.compile(r"(?:functions\.)?([\w^]*)[\s:,]*(?:(?i:action input:))?\s*(.*)", re.DOTALL)
 _STRING = re.compile(r'(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*')
 _RETURN_TYPE = re.compile(r'"return_type":\s*"(\w*)"')

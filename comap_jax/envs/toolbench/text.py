@@ -72,8 +72,8 @@ def condense(observation: str) -> str:
     head, mark, schemas = observation.rpartition(_FUNCTIONS)
     try:
         lines = [_signature(json.loads(line)) for line in schemas.split("\n")] if mark else []
-    except (ValueError, LookupError, TypeError, AttributeError):  # Not an opening as we write it.
-        return observation
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return observation  # It is not an opening as we write it.
     return calls.printable(head + mark + "\n".join(lines)) if lines else observation
 
 

@@ -2,15 +2,16 @@
 
 import re
 
-_ACTION = re.compile(r"(.+)\[(.+)\]")
 _LOOSE_ACTION = re.compile(r"(search|click)\s*\[(.*)\]", re.IGNORECASE)
 _FRAME = re.compile(r"^find me |, and price lower than [\d.]+ dollars$")
 
 
 def parse(action: str) -> tuple[str, str]:
     """Returns the verb and the argument as WebShop reads them; both empty if it cannot."""
-    match = _ACTION.match(action)
-    return (match[1], match[2].lower()) if match else ("", "")
+    # WebShop matches `(.+)\[(.+)\]`, which takes quadratic time on brackets that never close.
+    inside = action.partition("\n")[0].rpartition("]")[0]
+    bracket = inside.rfind("[", 0, -1)
+    return (inside[:bracket], inside[bracket + 1 :].lower()) if bracket > 0 else ("", "")
 
 
 def click(name: str) -> str:

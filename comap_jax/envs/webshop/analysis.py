@@ -20,7 +20,7 @@ _IN_NUMBER = rf"(?<=[{_DIGIT}])[\p{{WB=MidNum}}{_EITHER}](?=[{_DIGIT}])"
 # Lucene's Unicode version also counts most of the two blocks of symbols as pictures.
 _PICTURE = r"[\p{Extended_Pictographic}\u2605\u2607-\u2612\u2614-\u2685\u2690-\u2705\u2765-\u2767]"
 _WORD = regex.compile(
-    rf"[{_JOINER}]*{_RUN}(?:(?:{_IN_WORD}|{_IN_NUMBER}){_RUN})*"
+    rf"(?:(?<![{_JOINER}])[{_JOINER}]++)?{_RUN}(?:(?:{_IN_WORD}|{_IN_NUMBER}){_RUN})*"
     rf"|{_PICTURE}(?:\u200d{_PICTURE}|[{_MARK}])*"
     r"|[\p{Han}\p{Hiragana}]|\p{WB=Katakana}+|\p{Line_Break=Complex_Context}+"
 )
