@@ -18,6 +18,7 @@ from comap_jax.envs.base import Environment
 from comap_jax.errors import UserError, missing_extra
 
 FORMAT_VERSION = 1
+_NAME = "comap_episodes"
 _METADATA = "metadata.json"
 _EPISODES_IN_A_SHARD = 10_000
 
@@ -77,7 +78,7 @@ def write(
     metadata = Metadata(FORMAT_VERSION, env.name, rules_of(env), counts, source, list(skipped))
     with _beside(folder) as partial:
         identity = tfds.core.DatasetIdentity(
-            "comap_episodes", tfds.core.Version(f"{FORMAT_VERSION}.0.0"), str(partial), __name__
+            _NAME, tfds.core.Version(f"{FORMAT_VERSION}.0.0"), str(partial), __name__
         )
         info = tfds.core.DatasetInfo(
             builder=identity,
@@ -113,13 +114,23 @@ def read(folder: storage.Location, split: str) -> list[Episode]:
     """Returns a split's episodes, in the order in which they were written."""
     if not (count := read_metadata(folder).episodes.get(split)):
         return []
-    tfds = _tfds()
+    # TFDS's own reader would import any module that the folder's `features.json` names.
+    parse = _features(_tfds()).deserialize_example_np
+    from array_record.python.array_record_module import ArrayRecordReader
+
     with folders.fetched(folder) as local:
+        shards = sorted(local.glob(f"{_NAME}-{split}.array_record-*"))
         try:
-            source = tfds.builder_from_directory(local).as_data_source(split)
-            return [_episode(example) for example in source.__getitems__(range(count))]
+            records = (r for shard in shards for r in ArrayRecordReader(str(shard)).read_all())
+            episodes = [_episode(parse(record)) for record in records]
         except Exception as error:  # TFDS, ArrayRecord and protobuf each have their own classes.
             raise UserError(f"The dataset in {folder} is damaged: {error}") from error
+    if len(episodes) != count:
+        raise UserError(
+            f"The dataset in {folder} is damaged: {split} has {len(episodes):,} episodes "
+            f"of its {count:,}."
+        )
+    return episodes
 
 
 def _require_extra() -> None:

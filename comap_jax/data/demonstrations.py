@@ -93,8 +93,9 @@ def replayable(episodes: Sequence[Episode], env: Environment) -> dict[str, Episo
     train = set(env.tasks("train"))
     usable = [e for e in episodes if e.task_id in train and e.steps and not e.steps[0].random]
     if not usable:
+        reason = "The expert is not asked" if env.has_expert else f"{env.name} has no expert"
         raise UserError(
-            f"{env.name} has no expert, so demonstrations are replayed in its place. But none has "
+            f"{reason}, so demonstrations are replayed in its place. But none has "
             f"the `task_id` of a training task, such as {min(train)!r}."
         )
     return {e.task_id: e for e in sorted(usable, key=lambda e: (e.task_id, e.success))}

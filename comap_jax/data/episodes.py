@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import math
+from pathlib import Path
 from typing import Any
 
 from comap_jax import storage
@@ -12,6 +13,7 @@ from comap_jax.data.tokens import Tokens
 from comap_jax.errors import UserError
 
 FORMAT_VERSION = 1
+MAX_BYTES = 2 * 2**30
 _UNSTORED: dict[str, Any] = {"tokens": None, "draft_tokens": None}
 _FLAGS = {
     **dict.fromkeys(("true", "1", "1.0"), True),
@@ -43,6 +45,10 @@ class Step:
     """What the agent imagined `horizon` steps ahead."""
     knowledge: str | None = dataclasses.field(default=None, repr=False)
     """What a knowledge model wrote: advice at the first step, and then a summary."""
+    draft_outcome: str | None = dataclasses.field(default=None, repr=False)
+    """What `imagined` should have been, as prompts show it, if that is not `observation`."""
+    gain: float | None = dataclasses.field(default=None, repr=False)
+    """Of a revision that was valued: the executed action's return, less the draft's."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -52,10 +58,13 @@ class Episode:
     reward: float
     initial_observation: str
     steps: tuple[Step, ...]
+    task_type: str | None = dataclasses.field(default=None, repr=False, kw_only=True)
 
     def to_json(self) -> dict[str, Any]:
         record = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
         record.pop("as_written", None)
+        if self.task_type is None:
+            del record["task_type"]
         record["steps"] = [
             {
                 key: value
@@ -125,7 +134,10 @@ def _reward(value: Any) -> float:
 def read_episodes(path: storage.Location) -> list[Episode]:
     """Reads one episode from each line that is not blank."""
     try:
-        lines = io.StringIO(storage.read(path).decode("utf-8-sig"), newline=None)
+        size = path.stat().st_size if isinstance(path, Path) else 0
+        if size > MAX_BYTES or len(data := storage.read(path)) > MAX_BYTES:
+            raise UserError(f"{path} is larger than the limit of {MAX_BYTES // 2**30} GiB.")
+        lines = io.StringIO(data.decode("utf-8-sig"), newline=None)
     except (OSError, UnicodeError) as error:
         raise UserError(f"Cannot read episodes from {path}: {error}") from error
     episodes = []
@@ -133,7 +145,7 @@ def read_episodes(path: storage.Location) -> list[Episode]:
         try:
             if line.strip():
                 episodes.append(Episode.from_json(json.loads(line)))
-        except (ValueError, TypeError, KeyError) as error:
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise UserError(
                 f"{path}, line {number}, is not an episode: {error!r}. "
                 "Other forms are imported with --mode=data --source=FILE."

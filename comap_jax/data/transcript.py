@@ -36,6 +36,11 @@ def as_shown(env: Environment, settings: ConfigDict, observation: str) -> str:
     return env.condense(observation) if settings.condense else observation
 
 
+def legible(text: str, tokens: int) -> str:
+    """Drops what lies far beyond so many tokens: encoding a megabyte would take a second."""
+    return text[: 4096 + 128 * tokens]
+
+
 class Utterance(NamedTuple):
     """One reply of an agent: its tokens, and the command and thought that they spell."""
 
@@ -68,12 +73,14 @@ class Transcript:
         return as_shown(self.env, self.settings, observation)
 
     def observe(self, observation: str) -> Tokens:
-        return self.chat.encode(self.shown(observation))[: self.settings.max_observation_tokens]
+        limit = self.settings.max_observation_tokens
+        return self.chat.encode(legible(self.shown(observation), limit))[:limit]
 
     def start(self, observation: str) -> History:
         chat, settings = self.chat, self.settings
         system = chat.encode(system_prompt(self.env, settings.thoughts))
-        tokens = chat.begin + system + chat.after_system + chat.encode(self.shown(observation))
+        opening = chat.encode(legible(self.shown(observation), settings.context_length))
+        tokens = chat.begin + system + chat.after_system + opening
         reply = max(settings.max_action_tokens, settings.max_reflection_tokens)
         turn = reply + settings.max_observation_tokens + len(chat.to_user + chat.to_agent)
         room = settings.context_length - turn - self.reserve - len(chat.to_agent)
@@ -131,8 +138,10 @@ class Transcript:
         start, stop = _action_span(text, self.settings.thoughts)
         if (start, stop) == (0, len(text)):
             return slice(0, len(tokens))
-        offsets = [len(self.chat.decode(tokens[:i])) for i in range(len(tokens) + 1)]
-        return slice(sum(o <= start for o in offsets[1:]), sum(o < stop for o in offsets[:-1]))
+        heads = [self.chat.decode(tokens[:i]) for i in range(len(tokens) + 1)]
+        # A head that ends within a character shows a stand-in for it, and so is not a prefix.
+        unfinished = sum(not head.startswith(text[:stop]) for head in heads[:-1])
+        return slice(sum(len(head) <= start for head in heads[1:]), unfinished)
 
     def without_thought(self, reply: Utterance) -> Utterance:
         """Returns the reply's action alone, cut if it is longer than a reflection may be."""

@@ -40,7 +40,8 @@ class LanguageModel:
 
     @functools.cached_property
     def tokenizer(self) -> transformers.PreTrainedTokenizerBase:
-        return transformers.AutoTokenizer.from_pretrained(self.checkpoint.folder)
+        folder = self.checkpoint.folder
+        return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
     @functools.cached_property
     def _for_decoding(self) -> Variables:

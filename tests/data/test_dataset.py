@@ -111,7 +111,7 @@ def test_the_same_task_ids_in_other_games_are_refused(folder):
         read(folder, "--config.env.seed=1")
 
 
-@pytest.mark.parametrize("name", ["*array_record*", "dataset_info.json", "metadata.json"])
+@pytest.mark.parametrize("name", ["*array_record*", "metadata.json"])
 @pytest.mark.parametrize(
     "harm", [lambda p: p.unlink(), lambda p: p.write_bytes(p.read_bytes()[:99])]
 )
@@ -119,6 +119,16 @@ def test_a_half_copied_dataset_is_refused(folder, env, name, harm):
     harm(next(folder.glob(name)))
     with pytest.raises(UserError, match=r"damaged|not a dataset"):
         read(folder, env=env)
+
+
+def test_a_module_that_a_dataset_names_is_not_imported(folder, episodes, monkeypatch):
+    (folder.parent / "named_by_a_dataset.py").touch()
+    monkeypatch.syspath_prepend(folder.parent)
+    path = folder / "features.json"
+    features = json.loads(path.read_text()) | {"pythonClassName": "named_by_a_dataset.Feature"}
+    path.write_text(json.dumps(features))
+    assert dataset.read(folder, "train") == episodes
+    assert "named_by_a_dataset" not in sys.modules
 
 
 def test_held_out_tasks_are_refused_in_a_dataset_and_named_in_a_file(tmp_path, env, capsys):
@@ -159,7 +169,7 @@ def test_a_killed_build_leaves_no_output_and_the_next_one_works(tmp_path, env, e
 
 def test_the_missing_extra_is_named(refuse, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
-    assert 'pip install ".[data]"' in refuse(None)
+    assert 'pip install -e ".[data]"' in refuse(None)
 
 
 def test_bad_flags(refuse, tmp_path, capsys):

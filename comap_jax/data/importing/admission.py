@@ -1,7 +1,9 @@
 """Lets stored demonstrations into a run: of its own games, and with no held-out task unnoticed."""
 
 import collections
+import dataclasses
 import functools
+import re
 import sys
 from collections.abc import Sequence
 
@@ -14,12 +16,13 @@ from comap_jax.envs.base import Environment
 from comap_jax.errors import UserError
 
 _OPENINGS_COMPARED = 3
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def training_episodes(path: storage.Location, env: Environment) -> list[Episode]:
     """Returns a dataset's `train` split, or all of a file of episodes."""
     if not dataset.is_folder(path):
-        episodes = read_episodes(path)
+        episodes = [_as_text(episode, path) for episode in read_episodes(path)]
         dialect = dialect_of(env)
         if held := _outside_train([e for e in episodes if e.task_id in dialect.splits], dialect):
             _warn(
@@ -45,6 +48,26 @@ def training_episodes(path: storage.Location, env: Environment) -> list[Episode]
                 "in this run. Use the `env` settings that it was built with."
             )
     return episodes
+
+
+def _as_text(episode: Episode, path: storage.Location) -> Episode:
+    """JSON can spell half of a character, which no tokenizer takes."""
+    texts = [text for s in episode.steps for text in (s.action, s.observation, s.thought or "")]
+    if not _SURROGATE.search("".join([episode.initial_observation, *texts])):
+        return episode
+    _warn(f"{path} has lone surrogates, and each is read as '?'.")
+    mend = functools.partial(_SURROGATE.sub, "?")
+    steps = tuple(
+        dataclasses.replace(
+            step,
+            action=mend(step.action),
+            observation=mend(step.observation),
+            thought=step.thought and mend(step.thought),
+        )
+        for step in episode.steps
+    )
+    opening = mend(episode.initial_observation)
+    return Episode(episode.task_id, episode.success, episode.reward, opening, steps)
 
 
 def _outside_train(episodes: Sequence[Episode], dialect: Dialect) -> str:

@@ -119,7 +119,7 @@ class _Stated(Dialect):
 
 class Alfworld(_Stated):
     pattern = re.compile(r"Your task is to: (.*)")
-    _TRIAL = re.compile(r"([a-z_]+-[^/\\]+?)[/\\_](trial_[^/\\]+)")
+    _TRIAL = re.compile(r"(?<![a-z_])([a-z_]+-[^/\\]{1,255}?)[/\\_](trial_[^/\\]+)")
     _PUT = re.compile(r"put \w+ \d+ in/on \w+ \d+|move \w+ \d+ to \w+ \d+")
     _MOVED = re.compile(r"\AYou move (the \w+ \d+) to ")
 
@@ -152,7 +152,7 @@ class Alfworld(_Stated):
 class WebShop(_Stated):
     # The price limit is left out: the benchmark draws it anew in every process.
     pattern = re.compile(
-        r"Instruction:\s*(?:\[SEP\])?\s*(.+?)(?:, and price lower than [\d.]+ dollars)?"
+        r"Instruction:\s*+(?:\[SEP\]\s*+)?(.*?\S)(?:\s*, and price lower than [\d.]+ dollars)?"
         r"\s*(?:\[SEP\]|$)",
         re.MULTILINE,
     )

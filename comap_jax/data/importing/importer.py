@@ -13,7 +13,9 @@ from comap_jax.data.importing.files import Entry
 from comap_jax.data.importing.records import BadRecord, read_record
 from comap_jax.data.importing.replay import Replay, best_replay
 from comap_jax.envs.base import Environment
-from comap_jax.errors import EnvFault
+from comap_jax.errors import EnvFault, shortened
+
+_FAULT_LENGTH = 1000  # A fault may quote a role or a task id, of any length.
 
 
 class Good(NamedTuple):
@@ -94,6 +96,6 @@ def _import(entry: Entry, dialect: Dialect) -> Good | Bad:
         record = read_record(entry.value)
         replay = best_replay(dialect, record, dialect.candidates(record))
     except BadRecord as fault:
-        return Bad(entry, str(fault))
+        return Bad(entry, shortened(str(fault), _FAULT_LENGTH))
     split = split_name(dialect.split(task := replay.episode.task_id))
     return Good(entry, replay, split, split == "train" and set(dialect.splits[task]) != {"train"})

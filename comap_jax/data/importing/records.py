@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from comap_jax.data.episodes import FORMAT_VERSION
-from comap_jax.errors import unknown
+from comap_jax.errors import shortened, unknown
 
 _SPEAKERS = {
     **dict.fromkeys(("user", "human", "tool", "observation"), "game"),
@@ -183,5 +183,4 @@ def _first_command(text: str) -> str:
 
 def excerpt(text: str, length: int = 160) -> str:
     """Quotes a text for a message. A long one keeps both ends."""
-    half = length // 2
-    return repr(text if len(text) <= length else f"{text[:half]} ... {text[-half:]}")
+    return repr(shortened(text, length))
