@@ -48,10 +48,14 @@ def test_they_hold_the_papers_settings(module, size):
     assert {key: config[key] for key, _ in flatten(PAPER)} == dict(flatten(PAPER))
 
 
+def test_they_differ_only_in_the_model():
+    small, large = (dict(flatten(m.get_config())) for m in (alfworld_qwen3_4b, alfworld_qwen3_8b))
+    assert [key for key in small if small[key] != large[key]] == ["model.name"]
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("optimised")
-@pytest.mark.parametrize("name", ["alfworld_qwen3_4b", "alfworld_qwen3_8b"])
-def test_they_run_every_stage(name, shared_data, alfworld_data, tmp_path):
+def test_they_run_every_stage(shared_data, alfworld_data, tmp_path):
     model = save_random_qwen3(
         tmp_path / "model",
         tokenizer_dir=shared_data / "qwen3",
@@ -62,7 +66,7 @@ def test_they_run_every_stage(name, shared_data, alfworld_data, tmp_path):
     )
     overrides = LESS | {"model.name": model, "env.data_dir": alfworld_data}
     flags = [f"--config.{key}={value}" for key, value in overrides.items()]
-    assert main([f"--config={name}", f"--workdir={tmp_path}/run", *flags]) == 0
+    assert main(["--config=alfworld_qwen3_8b", f"--workdir={tmp_path}/run", *flags]) == 0
 
     run = results(tmp_path / "run")
     assert run["stages"] == ["warm_start", "reflection_init", "round_1", "round_2", "round_3"]
