@@ -11,7 +11,7 @@ from comap_jax.data.episodes import Episode, Step
 from comap_jax.data.tokens import Tokens
 from comap_jax.data.transcript import History, Transcript, Utterance
 from comap_jax.evaluation.metrics import delta_f1
-from comap_jax.inference.requests import Act, Generate, Program
+from comap_jax.inference.requests import Act, Generate, Program, Reply
 
 POLICY, WORLD_MODEL = "policy", "world_model"
 
@@ -26,6 +26,16 @@ class Choice(NamedTuple):
 
     chosen: Utterance
     notes: Mapping[str, Any] = {}
+
+
+class Sample(NamedTuple):
+    said: Utterance
+    reply: Reply
+
+    @property
+    def log_prob(self) -> float:
+        """Of the whole reply, with the token that ends it."""
+        return sum(self.reply.log_probs, self.reply.stop_log_prob or 0.0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,13 +55,16 @@ class Actor:
         return self.reply(history.tokens)
 
     def reply(self, prompt: Tokens) -> Program[Utterance]:
+        return (yield from self.sample(prompt)).said
+
+    def sample(self, prompt: Tokens) -> Program[Sample]:
         """Samples an action, and once more if the reply holds none."""
         limit = self.config.prompt.max_action_tokens
         for _ in range(2 if self.temperature else 1):
             reply = yield Generate(POLICY, prompt, limit, self.temperature, self.top_p)
             if (said := self.transcript.parse(reply.tokens)).action:
                 break
-        return said
+        return Sample(said, reply)
 
     def imagine(
         self, history: History, draft: Utterance, temperature: float = 0

@@ -111,8 +111,9 @@ class Harness:
 
     @functools.cached_property
     def scripts(self) -> dict[str, Episode]:
-        """Where there is no expert, the demonstrations that stand in for one, by task."""
-        return {} if self.env.has_expert else replayable(self.demonstrations, self.env)
+        """The demonstrations that stand in for the expert, by task, if any do."""
+        asks = self.env.has_expert and not self.config.reflection_init.replay
+        return {} if asks else replayable(self.demonstrations, self.env)
 
     def expert_tasks(self, count: int) -> list[tuple[str, int]]:
         """Training tasks that the expert, or else one of `scripts`, can lead through."""

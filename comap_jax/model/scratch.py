@@ -74,17 +74,24 @@ def architecture(preset: str, tokenizer: Tokenizer) -> Architecture:
     return Architecture(vocab_size=len(tokenizer), **PRESETS[preset])  # type: ignore[arg-type]
 
 
-def initial_params(arch: Architecture, tokenizer: Tokenizer, seed: int) -> Variables:
-    """Draws the `params` collection."""
+def initial_params(
+    arch: Architecture, tokenizer: Tokenizer, seed: int, matching: bool = False
+) -> Variables:
+    """Draws the `params` collection.
+
+    With `matching`, each head starts by attending to tokens like its own, and copying them. From
+    a few thousand episodes, other networks often never learn to find the task's `mug` in `mug 2`.
+    """
     token = jnp.zeros((1, 1), jnp.int32)
 
     def init(key: jax.Array) -> Variables:
         return dict(Transformer(arch).init(key, token, token, lambda q, k, v, cache: (q, cache)))
 
     params = jax.jit(init)(jax.random.key(seed, impl="rbg"))["params"]
-    if arch.head_width >= arch.width:
-        # Such a head can carry a whole token, so it starts by copying the one that it attends to.
-        for layer in (part for part in params.values() if isinstance(part, dict) and "o" in part):
+    for layer in (part for part in params.values() if isinstance(part, dict) and "o" in part):
+        if matching:
+            layer["k"]["kernel"] = layer["q"]["kernel"].copy()
+        if matching or arch.head_width >= arch.width:  # So wide a head can carry a whole token.
             layer["o"]["kernel"] = layer["v"]["kernel"].T
     return {**params, "embedding": jnp.asarray(_word_embedding(arch, tokenizer, seed))}
 

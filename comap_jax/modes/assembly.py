@@ -14,7 +14,7 @@ from comap_jax.config import PRESETS, trains
 from comap_jax.data.chat import Chat
 from comap_jax.data.demonstrations import expert_demonstrations
 from comap_jax.data.episodes import Episode
-from comap_jax.data.transcript import as_shown, stock_phrases
+from comap_jax.data.transcript import as_shown, legible, stock_phrases
 from comap_jax.envs import Environment
 from comap_jax.errors import UserError
 from comap_jax.methods import method_class
@@ -91,7 +91,8 @@ def assemble(
         dtype = settings.dtype if settings.lora_rank else "float32"
         params = huggingface.read_params(checkpoint, dtype, mesh)
     else:
-        params = scratch.initial_params(arch, tokenizer, config.seed)
+        matching = settings.name == "scratch-matcher"
+        params = scratch.initial_params(arch, tokenizer, config.seed, matching)
     model = transformer(config, arch, platform)
     frozen, weights = sharding.place(mesh, roles.split(params, settings.lora_rank, config.seed))
     frozen = laid_out(model, frozen, mesh)
@@ -134,7 +135,7 @@ def load_tokenizer(folder: Path) -> scratch.Tokenizer:
     if not (folder / "tokenizer_config.json").is_file():
         raise UserError(f"{folder} holds no tokenizer: it has no tokenizer_config.json.")
     try:
-        return transformers.AutoTokenizer.from_pretrained(folder)
+        return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot read the tokenizer in {folder}: {error}") from error
 
@@ -142,12 +143,13 @@ def load_tokenizer(folder: Path) -> scratch.Tokenizer:
 def _new_tokenizer(
     config: ConfigDict, env: Environment, demonstrations: Sequence[Episode]
 ) -> scratch.Tokenizer:
-    shown = functools.partial(as_shown, env, config.prompt)
+    shown, limits = functools.partial(as_shown, env, config.prompt), config.prompt
     texts = []
     for episode in demonstrations:
-        texts.append(shown(episode.initial_observation))
+        texts.append(legible(shown(episode.initial_observation), limits.context_length))
         for step in episode.steps:
-            texts += step.action, shown(step.observation), step.thought or ""
+            state = legible(shown(step.observation), limits.max_observation_tokens)
+            texts += step.action, state, step.thought or ""
     # With COMAP's phrases in every vocabulary, methods that add none start from the same weights.
     names = "comap", config.method.name
     phrases = stock_phrases(env, config.prompt.thoughts)

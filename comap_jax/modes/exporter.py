@@ -25,6 +25,7 @@ class Exporter:
         # Orbax starts JAX's backend. A TPU may be in use, or would wait for its pod's other hosts.
         jax.config.update("jax_platforms", "cpu")
         self._config, self._stage, self._checkpoint = config, stage, workdir.checkpoint(stage)
+        self._gate = workdir.read_memory(stage).get("gate")
         with workdir.tokenizer_folder() as folder:
             self._tokenizer = assembly.load_tokenizer(folder)
         model, base = config.model, assembly.locate_model(config, workdir)
@@ -74,4 +75,5 @@ class Exporter:
             "stage": self._stage,
             "model_revision": self._revision,
             "config": self._config.to_dict(),
+            **({"gate": self._gate} if self._gate else {}),
         }

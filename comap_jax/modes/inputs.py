@@ -96,7 +96,9 @@ def for_training(config: ConfigDict) -> Iterator[Environment]:
         if config.data.demonstrations == "expert":
             if is_taught:
                 require_expert(config, env)
-        elif not env.has_expert and config.method.name == "comap":
+        elif config.method.name == "comap" and (
+            config.reflection_init.replay or not env.has_expert
+        ):
             replayable(read_demonstrations(config, env) or (), env)
         if config.rounds.labels == "expert" and not env.has_expert:
             raise UserError(f"{env.name} has no expert: set rounds.labels to hindsight or success.")
@@ -167,6 +169,8 @@ def origin(config: ConfigDict) -> tuple[Workdir, str]:
     workdir = Workdir(path.parent.parent if is_stage else path)
     theirs = workdir.read_config()
     stage = finished_stage(workdir, path.name if is_stage else None)
+    if stage == "calibration":  # It changed no weight, and this run chooses its own gate.
+        stage = workdir.finished_stages()[-2]
 
     keys = list(_INHERITED)
     if config.model.name in PRESETS:  # Its vocabulary is one environment's.

@@ -101,8 +101,9 @@ class Ledger:
             spent.add(self._costs[use])
         self._results.setdefault("spent_by_stage", {})[stage] = dataclasses.asdict(spent)
         self._hold_out(stage, state)
-        for split in self._config.eval.splits:
-            self.evaluate(state, split)
+        if self._config.eval.stages == "every" or stage == self._method.stages(self._config)[-1]:
+            for split in self._config.eval.splits:
+                self.evaluate(state, split)
         self._results["stages"].append(stage)
         self.save()
 
@@ -128,7 +129,9 @@ class Ledger:
             with folders.staged(self._workdir.benchmark(stage, split, repeat)) as folder:
                 figures["env"] |= self._harness.env.figures(episodes, folder)
             path = self._workdir.episodes(stage, split, repeat)
-            self._workdir.write_lines(path, map(Episode.to_json, episodes))
+            type_of = self._harness.env.type_of_task
+            typed = (dataclasses.replace(e, task_type=type_of(e.task_id)) for e in episodes)
+            self._workdir.write_lines(path, map(Episode.to_json, typed))
         sampling = {"temperature": settings.temperature, "top_p": settings.top_p}
         records.append({"stage": stage, "split": split, "repeat": repeat, **figures, **sampling})
 
@@ -145,6 +148,7 @@ class Ledger:
             return
         if not self._results["held_out"]:
             _count(self._held_out, self._costs["evaluation"])
+        self._harness.costs, self._harness.progress = self._costs["evaluation"], Progress()
         losses = self._method.held_out_losses(state, self._held_out)
         self._results["held_out"].append({"stage": stage, **losses})
 

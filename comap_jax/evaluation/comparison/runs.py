@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from comap_jax.config import REFINING, ablated, defines_run, flatten
+from comap_jax.config import REFINING, ablated, calibrates, defines_run, flatten
 from comap_jax.data.episodes import read_episodes
 from comap_jax.data.tasks import seed_of, tasks_hash
 from comap_jax.envs import Environment
@@ -85,6 +85,8 @@ def is_last(stage: str, config: ConfigDict) -> bool:
         return stage == f"round_{config[section].rounds}"
     if config.method.name != "comap":
         return stage == _LAST_STAGES.get(config.method.name, stage)
+    if calibrates(config):
+        return stage == "calibration"
     if config.rounds.count:
         return stage == f"round_{config.rounds.count}"
     return stage != "warm_start" or ablated(config.method, "no_reflection", "no_reflection_init")

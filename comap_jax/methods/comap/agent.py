@@ -7,7 +7,7 @@ from comap_jax.config import ablated
 from comap_jax.data.episodes import Step
 from comap_jax.data.tokens import Tokens
 from comap_jax.data.transcript import History, Utterance
-from comap_jax.inference.requests import Generate, Program
+from comap_jax.inference.requests import Generate, Program, Reply
 from comap_jax.methods.acting import POLICY, WORLD_MODEL, Actor
 from comap_jax.methods.comap import prompts
 from comap_jax.methods.comap.gates import action_gate, confidence, thresholds
@@ -52,6 +52,9 @@ class Agent(Actor):
 
     def decide(self, history: History) -> Program[Decision]:
         draft = yield from self.draft(history)
+        return (yield from self.reconsider(history, draft))
+
+    def reconsider(self, history: History, draft: Utterance) -> Program[Decision]:
         if not draft.action or ablated(self.config.method, "no_reflection"):
             return Decision(draft)
         imagined = yield from self.future(history, draft)
@@ -78,8 +81,11 @@ class Agent(Actor):
         reply = yield Generate(POLICY, prompt, limit, self.temperature, self.top_p, min_p)
         if not reply.tokens or not (refined := self.transcript.parse(reply.tokens)).action:
             return Reflection(reply.head)
-        q = confidence(reply.log_probs[self.transcript.action_slice(reply.tokens)])
-        return Reflection(reply.head, refined, q)
+        return Reflection(reply.head, refined, self.confidence(reply))
+
+    def confidence(self, reply: Reply) -> float:
+        """`q`, which reads the action and not the thought."""
+        return confidence(reply.log_probs[self.transcript.action_slice(reply.tokens)])
 
     def record(self, decision: Decision, observation: str) -> Step:
         tokens, action, thought = decision.chosen

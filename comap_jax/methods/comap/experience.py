@@ -2,9 +2,12 @@
 
 import itertools
 import random
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from ml_collections import ConfigDict
+from numpy.typing import ArrayLike
 
 from comap_jax.config import ablated
 from comap_jax.data.episodes import Episode
@@ -12,7 +15,10 @@ from comap_jax.data.tokens import Tokens
 from comap_jax.data.transcript import History, Utterance
 from comap_jax.inference.requests import Act, AskExpert, Program
 from comap_jax.methods.comap.agent import Agent, Decision
-from comap_jax.methods.comap.labels import Label, Labeller, Situation, by_returns
+from comap_jax.methods.comap.gates import adoption_threshold, world_state_gate
+from comap_jax.methods.comap.labels import Label, Labeller, Situation, by_returns, nothing_new
+from comap_jax.methods.comap.lookahead import other_actions
+from comap_jax.methods.comap.probes import Probes
 from comap_jax.methods.comap.returns import try_out
 
 
@@ -29,6 +35,7 @@ class Experience(NamedTuple):
     outcome: str
     distill_along: Tokens | None = None
     """A next state for the draft, along which the teacher teaches the student."""
+    probes: Probes = ()
 
 
 class Rollout(NamedTuple):
@@ -45,8 +52,8 @@ def explore(
     agent: Agent, opening: str, max_steps: int, labeller: Labeller, rng: random.Random
 ) -> Program[Rollout]:
     """Plays as in evaluation, and finds out on the side what each draft would have led to."""
-    transcript, method = agent.transcript, agent.config.method
-    history, seen, steps = transcript.start(opening), [opening], []
+    transcript, method, rounds = agent.transcript, agent.config.method, agent.config.rounds
+    history, seen, steps, wasted = transcript.start(opening), [opening], [], 0
     for steps_left in range(max_steps, 0, -1):
         decision = yield from agent.decide(history)
         draft_outcome = yield from try_out(decision.draft.action)
@@ -58,10 +65,13 @@ def explore(
                 along = yield from agent.imagine(history, decision.draft, temperature=1.0)
             else:
                 along = transcript.observe(draft_outcome)
+        probes = yield from _probe(agent, now)
 
         outcome = yield Act(decision.chosen.action)
-        steps.append(_experience(agent, now, label, decision.chosen, outcome.observation, along))
-        if outcome.done:
+        step = _experience(agent, now, label, decision.chosen, outcome.observation)
+        steps.append(step._replace(distill_along=along, probes=probes))
+        wasted = wasted + 1 if nothing_new(outcome.observation, seen) else 0
+        if outcome.done or wasted == rounds.patience:
             break
         history = transcript.extend(history, decision.chosen.tokens, outcome.observation)
         seen.append(outcome.observation)
@@ -97,16 +107,35 @@ def shadow_expert(
     return Rollout(steps, outcome.success)
 
 
+def rates(agent: Agent, rollouts: Sequence[Rollout]) -> dict[str, float]:
+    """What `metrics.jsonl` says of these training episodes."""
+    steps = [step for rollout in rollouts for step in rollout.steps]
+    found: dict[str, ArrayLike] = {
+        "success_rate": [rollout.success for rollout in rollouts],
+        "revision_rate": [step.decision.revision is not None for step in steps],
+        "revise_label_rate": [step.label.revision is not None for step in steps],
+    }
+    if agent.imagines:
+        accuracy = np.array([step.accuracy for step in steps])
+        adopted = world_state_gate(accuracy, adoption_threshold(agent.config.method))
+        found |= {"delta_f1": accuracy, "adoption_ratio": adopted}
+    means = {name: float(np.asarray(values).mean()) for name, values in found.items()}
+    return means | {"context_restarts": sum(r.steps[-1].history.restarts for r in rollouts)}
+
+
+def _probe(agent: Agent, now: Situation) -> Program[Probes]:
+    """Tries the policy's near misses. A good policy's own steps hold too few mistakes to learn."""
+    known, probes = (now.decision.draft, now.decision.chosen), []
+    for other in (yield from other_actions(agent, now.history, known, agent.config.rounds.probes)):
+        probes.append((other.said, (yield from try_out(other.said.action))))
+    return tuple(probes)
+
+
 def _experience(
-    agent: Agent,
-    now: Situation,
-    label: Label,
-    executed: Utterance,
-    outcome: str,
-    along: Tokens | None = None,
+    agent: Agent, now: Situation, label: Label, executed: Utterance, outcome: str
 ) -> Experience:
     imagined = agent.transcript.chat.decode(now.decision.imagined or ())
     accuracy = agent.accuracy(now.seen[-1], imagined, now.draft_outcome)
     return Experience(
-        now.history, now.decision, now.draft_outcome, accuracy, label, executed, outcome, along
+        now.history, now.decision, now.draft_outcome, accuracy, label, executed, outcome
     )

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from comap_jax.config import ablated
+from comap_jax.config import ablated, searches
 from comap_jax.data.transcript import History, Utterance
 from comap_jax.inference.requests import AskExpert, Generate, Program
 from comap_jax.methods.comap import prompts
@@ -30,6 +30,8 @@ class Label(NamedTuple):
     """What reflection should give in place of the draft. None keeps the draft."""
     imitate: Utterance | None = None
     """What the policy should have drafted, if that is known."""
+    doubt: bool = False
+    """The draft is bad, but nothing better was found: only the head can learn from that."""
 
 
 Labeller = Callable[[Agent, Situation], Program[Label]]
@@ -61,6 +63,7 @@ def by_hindsight(agent: Agent, now: Situation) -> Program[Label]:
 
     It revises when the draft's outcome is fruitless and an alternative's is not. With
     `rounds.judge = "policy"`, the policy chooses between two outcomes that were both accepted.
+    An agent that can search on by itself also learns to doubt a draft that has no known remedy.
     """
     rounds, (draft, imagined, reflection, _) = agent.config.rounds, now.decision
     rejects = functools.partial(agent.transcript.env.rejects, now.seen[-1])
@@ -72,7 +75,7 @@ def by_hindsight(agent: Agent, now: Situation) -> Program[Label]:
     refined = reflection.refined if reflection else None
     if refined is None and imagined is not None:
         refined = (yield from agent.reflect(now.history, draft, imagined)).refined
-    explorer = dataclasses.replace(agent, temperature=1.0, top_p=1.0)
+    explorer = dataclasses.replace(agent, temperature=agent.config.lookahead.temperature, top_p=1.0)
     tried = {draft.action, ""}
     for attempt in range(1 + rounds.alternatives * wasted):
         other = (yield from explorer.draft(now.history)) if attempt else refined
@@ -87,7 +90,7 @@ def by_hindsight(agent: Agent, now: Situation) -> Program[Label]:
             better = not nothing_new(outcome, now.seen)
         if better:
             return Label(other)
-    return Label()
+    return Label(doubt=wasted and searches(agent.config))
 
 
 def nothing_new(observation: str, seen: Sequence[str]) -> bool:

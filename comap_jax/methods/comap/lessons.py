@@ -2,16 +2,19 @@
 
 import dataclasses
 import random
+from collections.abc import Sequence
 
 from ml_collections import ConfigDict
 
 from comap_jax.config import ablated
+from comap_jax.data.episodes import Episode
 from comap_jax.data.tokens import Tokens
 from comap_jax.data.transcript import History, Utterance
 from comap_jax.data.trees import Example, Lesson
 from comap_jax.methods.comap import prompts
 from comap_jax.methods.comap.experience import Experience
 from comap_jax.methods.comap.gates import adoption_threshold, world_state_gate
+from comap_jax.methods.comap.probes import Probes
 from comap_jax.methods.teaching import Writer
 
 
@@ -23,7 +26,7 @@ class LessonWriter(Writer):
     def for_policy(self, step: Experience) -> Lesson:
         """Reflection and its head, on the state that the world-state gate lets through."""
         draft, imagined, *_ = step.decision
-        revision, imitate = step.label
+        revision, imitate, doubt = step.label
         lesson = [self.imitation(step.history, imitate)] if imitate else []
         if imagined is None:
             return lesson
@@ -31,14 +34,14 @@ class LessonWriter(Writer):
         blind = ablated(self.method, "no_future_state")  # Then nothing was imagined.
         future = imagined if adopted or blind else self.transcript.observe(step.draft_outcome)
         prompt = prompts.reflect(self.transcript.chat, draft.tokens, future)
+        head = Example("refinement", step.history.tokens, prompt, (int(bool(revision or doubt)),))
+        if doubt:
+            return [*lesson, head]
         target = revision or draft
         if target.thought and not self.method.reflection_thoughts:
             target = self.transcript.without_thought(target)
-        return [
-            *lesson,
-            Example("reflection", step.history.tokens, prompt, self.reply_target(target.tokens)),
-            Example("refinement", step.history.tokens, prompt, (int(revision is not None),)),
-        ]
+        reply = self.reply_target(target.tokens)
+        return [*lesson, Example("reflection", step.history.tokens, prompt, reply), head]
 
     def for_world_model(self, step: Experience) -> Lesson:
         """The executed transition, the draft's if it differs, and distillation on the draft's."""
@@ -46,6 +49,7 @@ class LessonWriter(Writer):
         lesson = self.transition(step.history, step.executed, step.outcome)
         if draft.action != step.executed.action:
             lesson += self.transition(step.history, draft, step.draft_outcome)
+        lesson += self.beginnings(step.history, step.probes)
         if step.distill_along is not None:
             real = self.transcript.observe(step.draft_outcome)
             lesson.append(
@@ -58,6 +62,19 @@ class LessonWriter(Writer):
                 )
             )
         return lesson
+
+    def probed(self, episode: Episode, actions: bool, probes: Sequence[Probes]) -> list[Lesson]:
+        """An episode's next states, perhaps its actions, and the probes of its first steps."""
+        lessons = self.from_episode(episode, actions, states=True)
+        for t, tried in enumerate(probes):
+            history = History(lessons[t][0].history, ())
+            lessons[t] = [*lessons[t], *self.beginnings(history, tried)]
+        return lessons
+
+    def beginnings(self, history: History, probes: Probes) -> list[Example]:
+        """Each outcome's first token, which is enough to tell whether the action worked."""
+        states = [self.state(history, action.tokens, outcome) for action, outcome in probes]
+        return [state._replace(target=state.target[:1]) for state in states]
 
     def hint(self, history: History, action: Tokens, observation: str) -> Example:
         """Teacher mode."""

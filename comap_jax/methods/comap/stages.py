@@ -1,24 +1,25 @@
 """How the policy and the world model learn: warm start, reflection initialisation, rounds."""
 
 import dataclasses
+import functools
 import random
 from collections.abc import Sequence
 
-import numpy as np
 from ml_collections import ConfigDict
 
-from comap_jax.config import ablated
+from comap_jax.config import ablated, calibrates, resolve
 from comap_jax.data.episodes import Episode
 from comap_jax.data.trees import Lesson
 from comap_jax.inference.requests import Program
 from comap_jax.methods.base import Method
-from comap_jax.methods.comap import evaluation, prompts
+from comap_jax.methods.comap import calibration, evaluation, prompts
 from comap_jax.methods.comap.agent import POLICY, TEACHER, WORLD_MODEL, Agent, players
-from comap_jax.methods.comap.experience import Rollout, explore, shadow_expert
-from comap_jax.methods.comap.gates import adoption_threshold, world_state_gate
+from comap_jax.methods.comap.experience import Rollout, explore, rates, shadow_expert
 from comap_jax.methods.comap.labels import LABELLERS
 from comap_jax.methods.comap.lessons import LessonWriter
+from comap_jax.methods.comap.lookahead import Searcher
 from comap_jax.methods.comap.losses import JointLoss, PolicyLoss, WorldModelLoss
+from comap_jax.methods.comap.probes import probe_episodes
 from comap_jax.methods.harness import Harness
 from comap_jax.training.checkpoints import State
 from comap_jax.workdir import Record
@@ -36,7 +37,7 @@ class Comap(Method):
     def __init__(self, harness: Harness) -> None:
         super().__init__(harness)
         method = self.config.method
-        self.agent = self.actor(self.config.rollout)
+        self.agent = dataclasses.replace(self.actor(self.config.rollout), selective=False)
         self.policy_loss = PolicyLoss(method.alpha, method.beta)
         self.world_model_loss = WorldModelLoss(method.hint_weight, method.eta, method.divergence)
 
@@ -45,7 +46,7 @@ class Comap(Method):
         names = stage_names(config.rounds.count)
         if ablated(config.method, "no_reflection_init", "no_reflection"):
             names.remove("reflection_init")
-        return names
+        return [*names, "calibration"] if calibrates(config) else names
 
     @classmethod
     def roles(cls, config: ConfigDict) -> tuple[str, ...]:
@@ -60,8 +61,19 @@ class Comap(Method):
     def reserve(self) -> int:
         return prompts.longest_branch(self.harness.chat, self.config)
 
-    def actor(self, sampling: ConfigDict) -> Agent:
-        return Agent(self.transcript, self.config, sampling.temperature, sampling.top_p)
+    def actor(self, sampling: ConfigDict, gate: Record | None = None) -> Searcher:
+        """`gate`, or else the calibrated one, takes the place of the config's thresholds."""
+        gate = gate or self.memory.get("gate")
+        config = resolve(self.config, gate) if gate else self.config
+        return Searcher(self.transcript, config, sampling.temperature, sampling.top_p)
+
+    def play(
+        self, phase: str, state: State, tasks: Sequence[str], agent: Agent, at_once: bool = False
+    ) -> list[Episode]:
+        """Plays each task once, with no fork and no expert."""
+        h, decide = self.harness, agent.decide_at_once if at_once else agent.decide
+        episode = functools.partial(agent.play, max_steps=h.max_steps, decide=decide)
+        return h.play(phase, players(state), [(task, 0) for task in tasks], episode, kind=Episode)
 
     def episode(self, task: str, opening: str) -> Program[Episode]:
         agent = self.actor(self.config.eval)
@@ -76,17 +88,16 @@ class Comap(Method):
         return evaluation.held_out_losses(self, state, episodes)
 
     def train(self, stage: str, state: State) -> State:
-        named = {"warm_start": self.warm_start, "reflection_init": self.reflection_init}
-        return named.get(stage, self.round)(state)
+        return self.round(state) if stage.startswith("round") else super().train(stage, state)
 
     def warm_start(self, state: State) -> State:
         """The policy imitates demonstrations. The world model learns those and its rollouts."""
         h, settings, write, agent = self.harness, self.config.warm_start, self.writer(), self.agent
         method, joint = self.config.method, settings.joint
 
-        lessons = [write.from_episode(e, actions=True, states=joint) for e in h.demonstrations]
+        lessons, passes = self._course(write, h.demonstrations, settings.policy, states=joint)
         loss = JointLoss(settings.state_weight, method.hint_weight) if joint else self.policy_loss
-        policy, _ = h.fit("policy", state[POLICY], lessons, loss, settings.policy)
+        policy, _ = h.fit("policy", state[POLICY], lessons, loss, passes)
 
         episodes = h.play(
             "rollouts",
@@ -96,9 +107,9 @@ class Comap(Method):
             kind=Episode,
         )
         episodes += [] if joint else h.demonstrations
-        lessons = [write.from_episode(e, actions=False, states=True) for e in episodes]
+        lessons, passes = self._course(write, episodes, settings.world_model, actions=False)
         start = policy if joint else state[WORLD_MODEL]
-        world, _ = h.fit("world_model", start, lessons, self.world_model_loss, settings.world_model)
+        world, _ = h.fit("world_model", start, lessons, self.world_model_loss, passes)
         return {POLICY: policy, WORLD_MODEL: world, TEACHER: world}
 
     def reflection_init(self, state: State) -> State:
@@ -112,7 +123,7 @@ class Comap(Method):
             privileged=True,
             kind=Rollout,
         )
-        self._log(rollouts)
+        h.log({"phase": "experience", **rates(self.agent, rollouts)})
         lessons = [[write.for_policy(step) for step in rollout.steps] for rollout in rollouts]
         lessons += self._imitation(settings.demonstrations)
         policy, _ = h.fit("policy", state[POLICY], lessons, self.policy_loss, settings.policy)
@@ -132,7 +143,7 @@ class Comap(Method):
             privileged=True,
             kind=Rollout,
         )
-        self._log(rollouts)
+        h.log({"phase": "experience", **rates(self.agent, rollouts)})
 
         state = {**state, **self._learn_world(state, rollouts, write)}
 
@@ -142,6 +153,11 @@ class Comap(Method):
         lessons += self._imitation(settings.demonstrations)
         policy, _ = h.fit("policy", state[POLICY], lessons, self.policy_loss, settings.policy)
         return {**state, POLICY: policy}
+
+    def calibration(self, state: State) -> State:
+        """The weights stay. The gate gets the thresholds that are worth most on `tuning` tasks."""
+        self.memory = {"gate": calibration.choose_gate(self, state)}
+        return state
 
     def _learn_world(self, state: State, rollouts: list[Rollout], write: LessonWriter) -> State:
         """The student learns the real transitions, and from the teacher, which follows it."""
@@ -154,6 +170,8 @@ class Comap(Method):
             write = dataclasses.replace(write, method=ConfigDict({**method, "hint_share": 0.0}))
             teacher = None
         lessons = [[write.for_world_model(step) for step in rollout.steps] for rollout in rollouts]
+        rehearsed = self._some_demonstrations(self.config.rounds.rehearsals, write)
+        lessons += [write.from_episode(e, actions=False, states=True) for e in rehearsed]
         settings = self.config.rounds.world_model
         world, teacher = self.harness.fit(
             "world_model", state[WORLD_MODEL], lessons, loss, settings, teacher, method.mu
@@ -168,23 +186,28 @@ class Comap(Method):
         rng = random.Random(self.harness.seed("lessons"))
         return LessonWriter(self.transcript, self.config.method, rng)
 
+    def _course(
+        self,
+        write: LessonWriter,
+        episodes: Sequence[Episode],
+        passes: ConfigDict,
+        actions: bool = True,
+        states: bool = True,
+    ) -> tuple[list[list[Lesson]], ConfigDict]:
+        """A warm start's lessons, and how to go through them. Each epoch has probes of its own."""
+        if not (states and self.config.warm_start.probes):
+            return [write.from_episode(e, actions, states) for e in episodes], passes
+        episodes = [*episodes] * passes.epochs
+        probed = zip(episodes, probe_episodes(self.harness, self.transcript, episodes), strict=True)
+        lessons = [write.probed(episode, actions, probes) for episode, probes in probed]
+        return lessons, ConfigDict({**passes, "epochs": 1})
+
     def _imitation(self, count: int) -> list[list[Lesson]]:
-        """Lessons from some of the warm start's demonstrations: the expert is not asked again."""
-        write, pool = self.writer(), self.harness.demonstrations
-        chosen = write.rng.sample(pool, min(count, len(pool)))
+        write = self.writer()
+        chosen = self._some_demonstrations(count, write)
         return [write.from_episode(episode, actions=True, states=False) for episode in chosen]
 
-    def _log(self, rollouts: list[Rollout]) -> None:
-        steps = [step for rollout in rollouts for step in rollout.steps]
-        accuracy = np.array([step.accuracy for step in steps])
-        rates = {
-            "success_rate": [rollout.success for rollout in rollouts],
-            "revision_rate": [step.decision.revision is not None for step in steps],
-            "revise_label_rate": [step.label.revision is not None for step in steps],
-        }
-        if self.agent.imagines:
-            adopted = world_state_gate(accuracy, adoption_threshold(self.config.method))
-            rates |= {"delta_f1": accuracy.tolist(), "adoption_ratio": adopted.tolist()}
-        restarts = sum(rollout.steps[-1].history.restarts for rollout in rollouts)
-        means = {name: float(np.mean(np.asarray(values))) for name, values in rates.items()}
-        self.harness.log({"phase": "experience", **means, "context_restarts": restarts})
+    def _some_demonstrations(self, count: int, write: LessonWriter) -> list[Episode]:
+        """They are the warm start's: the expert is not asked again."""
+        pool = self.harness.demonstrations
+        return write.rng.sample(pool, min(count, len(pool)))

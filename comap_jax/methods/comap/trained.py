@@ -36,15 +36,17 @@ class TrainedAgent:
         self._history: History | None = None
         self._decision: Decision | None = None
         self._seed = self._calls = 0
+        # This step's own replies, by action: spelled anew, one may lose its thought or not fit.
+        self._replies: dict[str, Utterance] = {}
 
     def reset(self, observation: str, seed: int = 0) -> None:
         """Starts an episode from its first observation."""
         self._history, self._decision = self._transcript.start(observation), None
-        self._seed, self._calls = seed, 0
+        self._seed, self._calls, self._replies = seed, 0, {}
 
     def draft(self) -> str:
         """Returns the action that the policy would take without looking ahead."""
-        return self._run(self._agent.draft(self._now())).action
+        return self._keep(self._run(self._agent.draft(self._now())))
 
     def imagine(self, action: str) -> str:
         """Returns the observation that the world model expects from `action`."""
@@ -55,12 +57,12 @@ class TrainedAgent:
         """Returns what the policy makes of a draft and a next state, before the gate."""
         future = self._transcript.observe(imagined)
         p, refined, q = self._run(self._agent.reflect(self._now(), self._say(draft), future))
-        return Verdict(refined.action if refined else None, p, q)
+        return Verdict(self._keep(refined) if refined else None, p, q)
 
     def act(self) -> str:
         """Drafts, imagines, reflects, and returns the action that the gate picks."""
         self._decision = self._run(self._agent.decide(self._now()))
-        return self._decision.chosen.action
+        return self._keep(self._decision.chosen)
 
     def observe(self, observation: str, action: str | None = None) -> Step:
         """Adds what the last `act`, or else `action`, led to. Returns the record of that step."""
@@ -70,7 +72,7 @@ class TrainedAgent:
         if decision is None:
             raise UserError("Call act() before observe(), or say which action was taken.")
         self._history = self._transcript.extend(self._now(), decision.chosen.tokens, observation)
-        self._decision = None
+        self._decision, self._replies = None, {}
         return self._agent.record(decision, observation)
 
     def _now(self) -> History:
@@ -78,8 +80,13 @@ class TrainedAgent:
             raise UserError("Call reset() with the first observation before anything else.")
         return self._history
 
+    def _keep(self, reply: Utterance) -> str:
+        self._replies[reply.action] = reply
+        return reply.action
+
     def _say(self, action: str) -> Utterance:
-        return self._transcript.say(self._transcript.env.command(action))
+        command = self._transcript.env.command(action)
+        return self._replies.get(command) or self._transcript.say(command)
 
     def _run(self, program: Program[T]) -> T:
         self._calls += 1

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
+from comap_jax.methods.comap.calibration import TAU_P, TAU_Q
 from comap_jax.methods.comap.stages import Comap
 
 Steps = dict[str, float]
@@ -35,7 +36,8 @@ def workload(config: ConfigDict, sizes: Sizes, length: float) -> dict[str, Steps
     stages = stages[stages.index(sizes.inherited) :] if sizes.inherited else stages
     work = {}
     for stage in stages:
-        steps = _evaluation(stage, sizes.evaluated_episodes * length)
+        is_evaluated = config.eval.stages == "every" or stage == stages[-1]
+        steps = _evaluation(stage, is_evaluated * sizes.evaluated_episodes * length)
         if stage != sizes.inherited:
             for activity, count in _training(config, sizes, stage, length).items():
                 steps[activity] = steps.get(activity, 0) + count
@@ -58,6 +60,9 @@ def _training(config: ConfigDict, sizes: Sizes, stage: str, length: float) -> St
             "drafts": played,
             "world_model": warm.world_model.epochs * (played + (0 if warm.joint else shown)),
         }
+    if stage == "calibration":
+        played, gates = config.calibration.tasks * length, len((*TAU_P, *TAU_Q))
+        return {"drafts": played, "lookahead": gates * played}
     settings = config.reflection_init if stage == "reflection_init" else config.rounds
     imitated = min(settings.demonstrations, sizes.demonstrations) * sizes.imitated_steps
     if stage == "reflection_init":
@@ -65,8 +70,10 @@ def _training(config: ConfigDict, sizes: Sizes, stage: str, length: float) -> St
         steps = {"shadowing": played, "reflection": settings.policy.epochs * played}
     else:
         played = settings.episodes * length
+        rehearsed = min(settings.rehearsals, sizes.demonstrations) * sizes.demonstration_steps
         steps = {
             "exploring": played,
+            "world_model": settings.world_model.epochs * rehearsed,
             "distillation": settings.world_model.epochs * played,
             "round_policy": settings.policy.epochs * played,
         }

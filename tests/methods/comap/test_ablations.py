@@ -15,6 +15,7 @@ from comap_jax.methods.comap import prompts
 from comap_jax.methods.comap.stages import Comap
 from comap_jax.methods.harness import Harness
 from tests.scripted import Corridors, chat, says
+from tests.trained import WON
 
 STATE = {"policy": "old policy", "world_model": "old world model", "teacher": "old teacher"}
 
@@ -47,12 +48,14 @@ class Scripted:
         return [(0, self.reply)]
 
 
-def one_round(*ablations, imagined="cell 0", p=0.1):
+def one_round(*ablations, imagined="cell 0", p=0.1, rehearsals=0):
     """One step of one episode. Its draft really leads to `cell 0`."""
     sizes = {"env.max_steps": 1, "rounds.episodes": 1, "method.hint_share": 1.0}
+    sizes["rounds.rehearsals"] = rehearsals
     config = resolve(smoke.get_config(), sizes, {"method.ablations": ablations or None})
     h, engine = Harness(config, Corridors(), chat(), None, {}, None), Scripted(imagined, p)
-    seen = types.SimpleNamespace(terms={}, losses={}, teachers={}, futures=[])
+    seen = types.SimpleNamespace(terms={}, losses={}, teachers={}, futures=[], episodes={})
+    h.demonstrations = [WON] * 3 if rehearsals else []
 
     def play(phase, state, tasks, program, privileged, kind):
         game = h.env.start(tasks[0][0])
@@ -64,7 +67,7 @@ def one_round(*ablations, imagined="cell 0", p=0.1):
     def fit(phase, weights, lessons, objective, settings, teacher=None, decay=1.0):
         examples = [example for episode in lessons for lesson in episode for example in lesson]
         seen.terms[phase], seen.teachers[phase] = {e.term for e in examples}, teacher
-        seen.losses[phase] = objective
+        seen.losses[phase], seen.episodes[phase] = objective, lessons
         seen.futures += [e.prompt for e in examples if e.term == "reflection"]
         return f"new {phase}", teacher and "new teacher"
 
@@ -162,3 +165,10 @@ def test_no_world_state_gate():
 def test_mistakes_are_named(values, message):
     with pytest.raises(UserError, match=message):
         resolve({"method": values})
+
+
+def test_the_world_model_rehearses_demonstrated_states_and_no_actions():
+    _, *rehearsed = one_round("no_distillation", rehearsals=2).episodes["world_model"]
+    examples = [e for episode in rehearsed for lesson in episode for e in lesson]
+    expected = [("state", f"cell {cell}") for cell in (1, 2, 3)] * 2
+    assert [(e.term, chat().decode(e.target)) for e in examples] == expected

@@ -3,8 +3,10 @@ import math
 import numpy as np
 import pytest
 
+from comap_jax.errors import UserError
 from comap_jax.inference.requests import Generate
 from comap_jax.methods.comap import gates
+from comap_jax.methods.comap.trained import TrainedAgent
 from tests import scripted
 from tests.scripted import Corridor, drive, says
 
@@ -77,3 +79,16 @@ def test_q_reads_the_action_and_not_the_thought():
     history, draft = agent.transcript.start("cell 0"), agent.transcript.say("left")
     reflection, _ = drive(agent.reflect(history, draft, ()), [reply])
     assert (reflection.refined.thought, reflection.q) == ("hm", pytest.approx(0.8))
+
+
+def test_an_agent_called_by_hand_takes_back_a_draft_that_never_stopped(monkeypatch):
+    agent = scripted.agent(**{"prompt.cut": False})
+    endless = says("left " * agent.config.prompt.max_action_tokens)
+    replies, by_hand = iter([endless, says("a wall"), says("right")]), TrainedAgent(agent, None)
+    monkeypatch.setattr(by_hand, "_run", lambda program: drive(program, [next(replies)])[0])
+    by_hand.reset("cell 0")
+    draft = by_hand.draft()
+    assert by_hand.reflect(draft, by_hand.imagine(draft)).refined == "right"
+    assert by_hand.observe("a wall", draft).action == draft
+    with pytest.raises(UserError, match="max_action_tokens"):
+        by_hand.imagine(draft)

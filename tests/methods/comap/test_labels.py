@@ -3,6 +3,8 @@ import pytest
 from comap_jax.inference.requests import AskExpert
 from comap_jax.methods.comap import labels
 from comap_jax.methods.comap.agent import Decision, Reflection
+from comap_jax.methods.comap.experience import Experience
+from comap_jax.methods.comap.lessons import LessonWriter
 from comap_jax.methods.comap.returns import value
 from tests import scripted
 from tests.scripted import Corridor, drive, says
@@ -76,3 +78,17 @@ def test_the_policy_can_judge_two_accepted_outcomes(yes, no, expected):
 )
 def test_nothing_new(observation, seen, expected):
     assert labels.nothing_new(observation, list(seen)) == expected
+
+
+@pytest.mark.parametrize(("candidates", "doubt"), [(0, False), (2, True)])
+def test_an_agent_with_candidates_doubts_a_rejected_draft_that_has_no_remedy(candidates, doubt):
+    agent = scripted.agent(lookahead={"candidates": candidates}, rounds={"alternatives": 0})
+    history, draft = agent.transcript.start("cell 0"), agent.transcript.say("jump")
+    decision = Decision(draft, (), Reflection(0.9, draft))
+    now = labels.Situation(history, decision, scripted.REJECTED, ["cell 0"], 9)
+    found, _ = drive(labels.by_hindsight(agent, now), game=Corridor())
+
+    step = Experience(history, decision, scripted.REJECTED, 1.0, found, draft, scripted.REJECTED)
+    lesson = LessonWriter(agent.transcript, agent.config.method, None).for_policy(step)
+    targets = {example.term: example.target for example in lesson}
+    assert (targets["refinement"], "reflection" in targets) == ((int(doubt),), not doubt)

@@ -1,18 +1,24 @@
 """What the agent and its learning must not depend on."""
 
 import dataclasses
+import functools
 import random
 
 import chex
 import numpy as np
 import pytest
 
-from comap_jax import make_env
+from comap_jax import load_agent, make_env
+from comap_jax.config import resolve
+from comap_jax.configs import smoke
 from comap_jax.envs import Game
-from comap_jax.methods.comap import evaluation
-from comap_jax.modes import assembly
+from comap_jax.evaluation.comparison.runs import is_last
+from comap_jax.methods.comap import calibration, evaluation
+from comap_jax.methods.comap.gates import thresholds
+from comap_jax.modes import assembly, inputs, train
 from comap_jax.training import checkpoints
 from comap_jax.workdir import Workdir
+from tests import runs
 
 
 class Tampered(Game):
@@ -79,4 +85,52 @@ def test_evaluated_episodes_need_no_fork_and_no_expert(trained):
         [(task, 0) for task in tasks],
         lambda task, opening: agent.play(task, opening, h.max_steps, agent.decide),
     )
-    assert [episode.steps for episode in blind] == [episode.steps for episode in episodes]
+    unreviewed = functools.partial(dataclasses.replace, draft_outcome=None, gain=None)
+    assert [e.steps for e in blind] == [tuple(map(unreviewed, e.steps)) for e in episodes]
+
+
+def test_the_review_records_each_drafts_real_outcome_and_each_revisions_gain(trained):
+    method, state = trained
+    env, shown = method.harness.env, method.transcript.shown
+    figures, episodes = evaluation.evaluate(method, state, "tuning", env.tasks("tuning")[:8])
+    for episode in episodes:
+        game = env.start(episode.task_id)
+        for step in episode.steps:
+            if step.imagined is not None:
+                real = game.fork().step(step.draft).observation
+                assert (step.draft_outcome or step.observation) == shown(real)
+                assert step.draft_outcome or not step.revised
+            game.step(step.action)
+    gains = [step.gain for episode in episodes for step in episode.steps if step.revised]
+    assert gains and figures["hrr"] == sum(gain < 0 for gain in gains) / len(gains)
+
+
+@pytest.mark.slow
+def test_a_run_past_the_paper_asks_no_expert_and_keeps_its_calibrated_gate(tmp_path, monkeypatch):
+    gate = {"method.tau_p": 0.0, "method.tau_q": 0.25}
+    search = calibration.calibrate
+    monkeypatch.setattr(calibration, "calibrate", lambda *args: search(*args) and gate)
+    config = resolve(
+        smoke.get_config(),
+        {"rounds.count": 1, "rounds.probes": 1, "warm_start.probes": 1, "calibration.tasks": 4},
+        {"reflection_init.replay": True, "returns.continuation": "policy", "eval.controls": True},
+        {"lookahead.candidates": 2, "lookahead.depth": 2},
+    )
+    train.run(config, workdir := Workdir(tmp_path))
+
+    results = workdir.read_results()
+    assert results["stages"][-1] == "calibration" and is_last("calibration", config)
+    assert not is_last("round_1", config)
+    assert len({spent["expert_queries"] for spent in results["spent_by_stage"].values()}) == 1
+    assert sum(row["phase"] == "gate" for row in runs.lines(tmp_path / "metrics.jsonl")) == 6
+    assert all(0 <= entry["delta_f1"] <= 1 for entry in results["held_out"])
+
+    *earlier, last = results["evaluations"]
+    assert not any("controls" in record for record in earlier)
+    drafts = last["controls"]["drafts"]
+    assert 1 - len(drafts["failed"]) / last["episodes"] == last["draft_only_success_rate"]
+    assert drafts["tokens"] < last["controls"]["no_candidates"]["tokens"]
+
+    assert inputs.origin(resolve(config, {"init_from": str(tmp_path)}))[1] == "round_1"
+    for stage, expected in ("round_1", (0.5, 0.6)), (None, (0.0, 0.25)):
+        assert thresholds(load_agent(tmp_path, stage)._agent.config.method) == expected
