@@ -22,6 +22,7 @@ from comap_jax.methods.comap.returns import try_out
 from comap_jax.methods.harness import Harness
 from comap_jax.methods.sft import Sft
 from comap_jax.methods.teaching import Likelihood, Writer
+from comap_jax.methods.warm_starts import state_room
 from comap_jax.training.checkpoints import State
 from comap_jax.workdir import Record
 
@@ -50,8 +51,7 @@ class Iwm(Sft):
         return ["world_modelling", "imitation"]
 
     def reserve(self) -> int:
-        state = len(self.harness.chat.to_user) + self.config.prompt.max_observation_tokens
-        return super().reserve() + state
+        return super().reserve() + state_room(self)
 
     def world_modelling(self, state: State) -> State:
         """The policy learns -log p(s' | s, a), for the expert's actions and for others."""

@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 from comap_jax.config import REFINING
 from comap_jax.methods.acting import POLICY
 from comap_jax.methods.sft import Sft
-from comap_jax.methods.teaching import Likelihood, Writer
+from comap_jax.methods.warm_starts import fit_policy, state_room
 from comap_jax.training.checkpoints import State
 
 
@@ -29,8 +29,7 @@ class Refining(Sft):
 
     def reserve(self) -> int:
         """One transition, whatever the method, so that all have the same warm start."""
-        state = len(self.harness.chat.to_user) + self.config.prompt.max_observation_tokens
-        return super().reserve() + state
+        return super().reserve() + state_room(self)
 
     def train(self, stage: str, state: State) -> State:
         if stage == "warm_start":
@@ -38,12 +37,7 @@ class Refining(Sft):
         return self.round(int(stage.removeprefix("round_")), state)
 
     def warm_start(self, state: State) -> State:
-        """Imitation. With `warm_start.joint`, the same network learns the next states too."""
-        h, settings, write = self.harness, self.config.warm_start, Writer(self.transcript)
-        lessons = [write.from_episode(e, True, settings.joint) for e in h.demonstrations]
-        loss = Likelihood(state_weight=settings.state_weight)
-        policy, _ = h.fit("policy", state[POLICY], lessons, loss, settings.policy)
-        return dict.fromkeys(state, policy)
+        return dict.fromkeys(state, fit_policy(self, state[POLICY]))
 
     @abc.abstractmethod
     def round(self, number: int, state: State) -> State:

@@ -1,5 +1,8 @@
 """Supervised fine-tuning: the policy imitates the demonstrations, and acts with no lookahead."""
 
+import functools
+from collections.abc import Sequence
+
 from ml_collections import ConfigDict
 
 from comap_jax.data.episodes import Episode
@@ -7,6 +10,7 @@ from comap_jax.inference.requests import Program
 from comap_jax.methods.acting import POLICY
 from comap_jax.methods.base import Method
 from comap_jax.methods.teaching import Likelihood, Writer
+from comap_jax.model.transformer import Variables
 from comap_jax.training.checkpoints import State
 
 
@@ -21,6 +25,14 @@ class Sft(Method):
         settings = self.config.warm_start.policy
         policy, _ = h.fit("policy", state[POLICY], lessons, Likelihood(), settings)
         return {**state, POLICY: policy}
+
+    def attempts(
+        self, phase: str, policy: Variables, tasks: Sequence[tuple[str, int]]
+    ) -> list[Episode]:
+        """Plays each (task, sample) with no lookahead, sampling as in training."""
+        h, actor = self.harness, self.actor(self.config.rollout)
+        play = functools.partial(actor.play, max_steps=h.max_steps, decide=actor.decide_at_once)
+        return h.play(phase, {POLICY: policy}, tasks, play, kind=Episode)
 
     def episode(self, task: str, opening: str) -> Program[Episode]:
         actor = self.actor(self.config.eval)

@@ -3,7 +3,6 @@
 The policy plays the demonstrated tasks, and learns to prefer the demonstrations to its failures.
 """
 
-import functools
 import random
 import sys
 from collections.abc import Sequence
@@ -63,11 +62,10 @@ class Eto(Refining):
 
     def failures(self, phase: str, weights: Variables, tasks: Sequence[str]) -> list[Graded]:
         """Plays the tasks, and returns the episodes that were lost."""
-        h, actor = self.harness, self.actor(self.config.rollout)
-        play = functools.partial(actor.play, max_steps=h.max_steps, decide=actor.decide_at_once)
+        h = self.harness
         # The phase is in the sample's number, or two agents with equal weights would play alike.
         games = [(task, h.seed(phase, n)) for task in tasks for n in range(self.config.dpo.samples)]
-        episodes = h.play(phase, {POLICY: weights}, games, play, kind=Episode)
+        episodes = self.attempts(phase, weights, games)
         lost = [Graded(e, h.env.progress(e)) for e in episodes if not e.success]
         figures = {f"{phase}_success_rate": metrics.mean(e.success for e in episodes)}
         if lost:

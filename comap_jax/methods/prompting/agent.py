@@ -6,7 +6,7 @@ from comap_jax.config import trains
 from comap_jax.data.tokens import Tokens
 from comap_jax.data.transcript import History, Utterance, system_prompt
 from comap_jax.inference.requests import Generate, Program
-from comap_jax.methods.acting import POLICY, WORLD_MODEL, Actor
+from comap_jax.methods.acting import POLICY, WORLD_MODEL, Actor, with_note
 
 PREDICT = (
     "That command is not carried out yet. Take the part of the game for one turn: write the text "
@@ -29,8 +29,7 @@ class Agent(Actor):
 
     def asking(self, history: History, question: Tokens) -> Tokens:
         """Returns the prompt with `question` after the latest observation, in the same turn."""
-        to_agent = self.transcript.chat.to_agent
-        return self.prompt(history)[: -len(to_agent)] + question + to_agent
+        return with_note(self.transcript.chat, self.prompt(history), question)
 
     def draft(self, history: History) -> Program[Utterance]:
         return self.reply(self.prompt(history))

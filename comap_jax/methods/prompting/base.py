@@ -12,14 +12,14 @@ from comap_jax.data.episodes import Episode
 from comap_jax.data.tasks import draw_tasks, seed_of
 from comap_jax.data.tokens import Tokens
 from comap_jax.errors import UserError
-from comap_jax.evaluation import metrics
 from comap_jax.inference.requests import Program
 from comap_jax.methods.acting import POLICY, WORLD_MODEL
 from comap_jax.methods.base import Method
+from comap_jax.methods.figures import imagination_figures
 from comap_jax.methods.harness import Harness
 from comap_jax.methods.prompting import examples
 from comap_jax.methods.prompting.agent import PREDICT, Agent
-from comap_jax.methods.teaching import Likelihood, Writer
+from comap_jax.methods.warm_starts import fit_world_model, state_room
 from comap_jax.training.checkpoints import State
 from comap_jax.workdir import Record
 
@@ -67,8 +67,7 @@ class Prompting(Method):
 
     def reserve(self) -> int:
         """One transition, whatever the method, so that all train the same world model."""
-        limits, chat = self.config.prompt, self.harness.chat
-        return limits.max_action_tokens + len(chat.to_user) + limits.max_observation_tokens + 1
+        return super().reserve() + state_room(self)
 
     @abc.abstractmethod
     def own_room(self) -> int:
@@ -94,7 +93,7 @@ class Prompting(Method):
 
     def warm_start(self, state: State) -> State:
         """The world model learns the transitions of the demonstrations and of the policy's play."""
-        h, settings, write = self.harness, self.config.warm_start, Writer(self.transcript)
+        h = self.harness
         self.prompting(state)
         if WORLD_MODEL in self.borrowed:
             return state
@@ -103,12 +102,7 @@ class Prompting(Method):
             agent = self.agent(opening, sampling=self.config.rollout)
             return agent.play(task, opening, h.max_steps, agent.decide_at_once)
 
-        tasks = h.training_tasks(settings.rollouts)
-        episodes = h.play("rollouts", {POLICY: state[POLICY]}, tasks, rollout, kind=Episode)
-        episodes += h.demonstrations
-        lessons = [write.from_episode(e, actions=False, states=True) for e in episodes]
-        start = state[WORLD_MODEL]
-        world, _ = h.fit("world_model", start, lessons, Likelihood(), settings.world_model)
+        world = fit_world_model(self, state[WORLD_MODEL], state[POLICY], rollout, h.demonstrations)
         return {**state, WORLD_MODEL: world}
 
     def agent(self, opening: str, notes: Tokens = (), sampling: ConfigDict | None = None) -> Agent:
@@ -124,20 +118,8 @@ class Prompting(Method):
         return Agent(self.transcript, config, sampling.temperature, sampling.top_p, briefing)
 
     def task_figures(self, episodes: Sequence[Episode]) -> Record:
-        """Adds Delta-F1, over the steps that executed the very action that was imagined."""
-        accuracy, shown = self.actor(self.config.eval).accuracy, self.transcript.shown
-        scores = [
-            [accuracy(current, guess, step.observation) for guess in (imagined, shown(current))]
-            for episode in episodes
-            for current, step in zip(metrics.observations(episode), episode.steps, strict=False)
-            if (imagined := step.imagined) is not None and step.draft == step.action
-        ]
-        return {
-            **super().task_figures(episodes),
-            "delta_f1": metrics.mean(own for own, _ in scores),
-            "copy_delta_f1": metrics.mean(copied for _, copied in scores),
-            "delta_f1_steps": len(scores),
-        }
+        imagination = imagination_figures(self.actor(self.config.eval), episodes)
+        return {**super().task_figures(episodes), **imagination}
 
     def _own_demonstrations(self) -> list[Episode]:
         """Those of a user's that may be worked examples: none solves a task that is held out."""

@@ -15,6 +15,7 @@ from tests.servers import ScriptedChat
 
 LESS = {
     "model.name": "scripted",
+    "proplay.embedder": "words",
     "prompting": {"examples": 1, "pool": 2},
     "rap": {"simulations": 1, "depth": 1, "actions": 1, "votes": 1},
 }

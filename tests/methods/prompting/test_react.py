@@ -88,6 +88,7 @@ def test_the_papers_configs_give_a_baseline_the_room_that_comap_has(benchmark):
     assert config.itp_i.forecast_tokens >= action + state
     assert config.itp_i.reply_tokens >= action + 128
     assert config.prompt.max_reflection_tokens >= action
+    config.proplay.embedder = "words"
     for name in PROMPTING:
         config.method.name = name
         harness = Harness(config, scripted.Corridors(), prompted.CHAT, tiny.MODEL, {}, None)

@@ -1,24 +1,14 @@
-"""Planning with a world knowledge model (arXiv 2405.14205).
+"""How both models learn the written knowledge, and how the agent then acts on it."""
 
-A knowledge model writes advice for the task, which the agent reads, and a summary of each state,
-which it does not. What the expert did next in states with similar summaries helps to pick the verb.
-"""
-
-import bisect
 import collections
 import dataclasses
 import functools
-import itertools
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
-import numpy as np
-import scipy.sparse
-import scipy.special
 from ml_collections import ConfigDict
 
-from comap_jax.data.episodes import Episode, Step
+from comap_jax.data.episodes import Episode
 from comap_jax.data.tokens import Tokens
 from comap_jax.data.transcript import History, Transcript, Utterance
 from comap_jax.data.trees import Example, Lesson
@@ -28,145 +18,17 @@ from comap_jax.inference.requests import Generate, Program
 from comap_jax.methods.acting import POLICY, Actor, Choice, with_note
 from comap_jax.methods.sft import Sft
 from comap_jax.methods.teaching import Likelihood, Writer, annotate
+from comap_jax.methods.wkm.retrieval import Index, mix
+from comap_jax.methods.wkm.writing import KNOWLEDGE, Knowledge, verb, write_by_model, write_by_rule
 from comap_jax.training.checkpoints import State
 from comap_jax.workdir import Record
 
-KNOWLEDGE = "knowledge"
 _GAMMAS = {"alfworld": 0.4, "household": 0.4, "scienceworld": 0.7}
 _OTHER_GAMMA = 0.5
 
 _ADVICE = "\nAdvice: "
 _ASK_ADVICE = "\nDo not act. Give advice for this task."
 _ASK_SUMMARY = "\nDo not act. Sum up the situation."
-_WRITE_ADVICE = (
-    "\n\nCompare the plays above, and write two or three sentences of advice for tasks of this "
-    "kind: what to do, in which order, and what to avoid. Do not retell the plays."
-)
-_WRITE_SUMMARY = (
-    "\n\nSum up the situation in one sentence: what the task is, what has been done, and what the "
-    "last command showed. Give no command."
-)
-
-
-class Knowledge(NamedTuple):
-    """What is written about one demonstration."""
-
-    advice: str
-    summaries: dict[int, str]
-    """Of the state before each imitated step but the first, by the step's index."""
-
-
-def verb(action: str) -> str:
-    return re.split(r"[\s\[(]", action.strip())[0]
-
-
-def summarised(demonstration: Episode) -> list[int]:
-    return [t for t, step in enumerate(demonstration.steps) if t and not step.random]
-
-
-def write_by_model(
-    transcript: Transcript, settings: ConfigDict, expert: Episode, attempt: Episode | None
-) -> Program[Knowledge]:
-    """The pretrained model compares the expert's play with the agent's, and sums up each state."""
-
-    def ask(plays: Mapping[str, Sequence[Step]], question: str, limit: int) -> Program[str]:
-        prompt = _review(transcript, expert.initial_observation, plays, question, limit)
-        return transcript.chat.decode((yield Generate(KNOWLEDGE, prompt, limit)).tokens).strip()
-
-    plays = {"An expert's play": [step for step in expert.steps if not step.random]}
-    if attempt:
-        plays[f"Your own play, which {'won' if attempt.success else 'lost'}"] = list(attempt.steps)
-    advice, summaries = (yield from ask(plays, _WRITE_ADVICE, settings.max_advice_tokens)), {}
-    for t in summarised(expert):
-        so_far = {"The play so far": expert.steps[:t]}
-        text = yield from ask(so_far, _WRITE_SUMMARY, settings.max_summary_tokens)
-        summaries[t] = " ".join(text.split())
-    return Knowledge(advice, summaries)
-
-
-def write_by_rule(transcript: Transcript, expert: Episode, attempt: Episode | None) -> Knowledge:
-    """For a model from scratch, which can write nothing.
-
-    The advice is the expert's verbs in order of first use, and again those that the agent left out.
-    A summary is the verbs so far, and the latest observation.
-    """
-
-    def verbs(steps: Sequence[Step]) -> list[str]:
-        return list(dict.fromkeys(verb(step.action) for step in steps if not step.random))
-
-    plan, tried = verbs(expert.steps), verbs((attempt or expert).steps)
-    missed = [word for word in plan if word not in tried]
-    seen = [transcript.shown(text) for text in metrics.observations(expert)]
-    summaries = {t: f"{' '.join(verbs(expert.steps[:t]))}\n{seen[t]}" for t in summarised(expert)}
-    return Knowledge(f"{' '.join(plan)}\n{' '.join(missed)}".strip(), summaries)
-
-
-def _review(
-    transcript: Transcript,
-    opening: str,
-    plays: Mapping[str, Sequence[Step]],
-    question: str,
-    reply_length: int,
-) -> Tokens:
-    """A conversation about some plays. To fit the context, their longest steps lose their ends."""
-    chat, encode = transcript.chat, transcript.chat.encode
-    before = chat.begin + encode(transcript.env.instruction) + chat.after_system
-    after, task = encode(question) + chat.to_agent, encode(transcript.shown(opening))
-    parts = []
-    for title, steps in plays.items():
-        parts.append(encode(f"\n\n{title}:"))
-        parts += [encode(f"\n> {s.action}\n") + transcript.observe(s.observation) for s in steps]
-
-    def length(cap: int) -> int:
-        return len(task) + sum(min(len(part), cap) for part in parts)
-
-    room = transcript.settings.context_length - len(before + after) - reply_length
-    cap = bisect.bisect(range(1, room), room, key=length)
-    return before + (task + sum((part[:cap] for part in parts), ()))[: max(room, 0)] + after
-
-
-class Index:
-    """Entries of (summary, previous verb, next verb), found by the cosine of their summaries.
-
-    A summary is embedded as the TF-IDF vector of its words and its pairs of words.
-    """
-
-    def __init__(self, entries: Sequence[Sequence[str]]) -> None:
-        summaries, self._previous, self._next = np.array(entries, object).reshape(-1, 3).T
-        spread = collections.Counter(term for text in summaries for term in _terms(text))
-        self._columns = {term: column for column, term in enumerate(spread)}
-        self._idf = 1 + np.log((1 + len(entries)) / (1 + np.array(list(spread.values()))))
-        self._vectors = self._embed(list(summaries))
-
-    def next_verbs(self, summary: str, previous: str, neighbours: int) -> dict[str, float]:
-        """p_know: the histogram over the nearest entries, with ties, that follow the same verb."""
-        cosines = (self._vectors @ self._embed([summary]).T).toarray().ravel()
-        nearest = cosines >= np.sort(cosines)[-neighbours:].min(initial=np.inf)
-        counts = collections.Counter(self._next[nearest & (self._previous == previous)])
-        return {word: count / counts.total() for word, count in counts.items()}
-
-    def _embed(self, texts: Sequence[str]) -> scipy.sparse.csr_array:
-        cells = [
-            (row, self._columns[term], count)
-            for row, text in enumerate(texts)
-            for term, count in _terms(text).items()
-            if term in self._columns
-        ]
-        rows, columns, counts = np.array(cells, int).reshape(-1, 3).T
-        values = counts * self._idf[columns]
-        values /= np.sqrt(np.bincount(rows, values**2))[rows]
-        return scipy.sparse.csr_array((values, (rows, columns)), (len(texts), len(self._columns)))
-
-
-def _terms(text: str) -> collections.Counter[str]:
-    words = re.findall(r"\w+", text.lower())
-    return collections.Counter([*words, *map(" ".join, itertools.pairwise(words))])
-
-
-def mix(log_probs: Mapping[str, float], p_know: Mapping[str, float], gamma: float) -> str:
-    """The verb with the highest gamma p_agent + (1 - gamma) p_know."""
-    p_agent = dict(zip(log_probs, scipy.special.softmax(list(log_probs.values())), strict=True))
-    return max(p_agent, key=lambda word: gamma * p_agent[word] + (1 - gamma) * p_know.get(word, 0))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -213,16 +75,10 @@ class Wkm(Sft):
 
     def write(self, state: State) -> list[Knowledge]:
         """The agent attempts each demonstrated task, and then each demonstration is written up."""
-        h, settings, actor = self.harness, self.config.wkm, self.actor(self.config.rollout)
+        h, settings = self.harness, self.config.wkm
         demonstrated = {episode.task_id for episode in h.demonstrations}
-        episodes = h.play(
-            "attempts",
-            {POLICY: state[POLICY]},
-            [(task, 0) for task in h.env.tasks("train") if task in demonstrated],
-            lambda task, opening: actor.play(task, opening, h.max_steps, actor.decide_at_once),
-            kind=Episode,
-        )
-        attempt = {episode.task_id: episode for episode in episodes}.get
+        tasks = [(task, 0) for task in h.env.tasks("train") if task in demonstrated]
+        attempt = {e.task_id: e for e in self.attempts("attempts", state[POLICY], tasks)}.get
         if settings.writer == "rule":
             return [write_by_rule(self.transcript, e, attempt(e.task_id)) for e in h.demonstrations]
         return annotate(
