@@ -1,4 +1,4 @@
-"""Lays runs out in rows and columns, and refuses those that cannot be compared."""
+"""Lays runs out in rows and columns, and works out the figures of each cell."""
 
 import dataclasses
 import statistics
@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from comap_jax.config import KEYS
 from comap_jax.errors import UserError, unknown
-from comap_jax.evaluation.comparison import intervals
+from comap_jax.evaluation.comparison import fairness, intervals
 from comap_jax.evaluation.comparison.intervals import Estimate, Outcomes
 from comap_jax.evaluation.comparison.rows import Row, name_rows
 from comap_jax.evaluation.comparison.runs import Found, Run
@@ -30,8 +29,6 @@ TRAINING_COSTS = (
     "expert_queries",
 )
 ACTING_COSTS = "prompt_tokens", "generated_tokens", "env_steps", "expert_queries"
-_NOT_OF_THE_GAME = "model weights", "demonstrations"
-"""Every other fingerprint is the environment's."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +94,7 @@ def compare(found: Found, reference: str | None = None) -> Comparison:
 
     references, notes = _references(rows, reference), list(naming.notes)
     columns = [_column(split, by_row, references, notes) for (_, split), by_row in places.items()]
-    notes += _token_remarks(found.runs)
+    notes += fairness.token_remarks(found.runs)
     return Comparison(rows, columns, list(dict.fromkeys(notes + unfinished)))
 
 
@@ -115,10 +112,10 @@ def _references(rows: Sequence[Row], name: str | None) -> dict[Row, Row]:
 def _column(
     split: str, by_row: Mapping[Row, list[Run]], references: Mapping[Row, Row], notes: list[str]
 ) -> Column:
-    by_row = {row: _distinct_seeds(runs) for row, runs in by_row.items()}
+    by_row = {row: fairness.distinct_seeds(runs) for row, runs in by_row.items()}
     runs = [run for seeds in by_row.values() for run in seeds]
-    tasks = _common_tasks(runs, split)
-    notes += _remarks(runs, split, len(tasks))
+    tasks = fairness.common_tasks(runs, split)
+    notes += fairness.remarks(runs, split, len(tasks))
 
     def outcomes(row: Row, field: str = "success") -> Outcomes:
         played = [run.evaluations[split].by_task for run in by_row[row]]
@@ -128,7 +125,7 @@ def _column(
         ours, theirs = ([run.seed for run in by_row[each]] for each in (row, other))
         return intervals.difference(outcomes(row, field), outcomes(other), ours == theirs)
 
-    cells, one_judge = {}, len(_judges(runs, split)) < 2
+    cells, one_judge = {}, len(fairness.judges(runs, split)) < 2
     for row, seeds in by_row.items():
         records = [run.evaluations[split].record for run in seeds]
         other = references[row] if references.get(row) in by_row else None
@@ -158,101 +155,6 @@ def _acting_costs(run: Run, split: str) -> dict[str, float]:
         for key, count in record.get("acting_costs", {}).items()
         if count or not (run.served and key.endswith("_tokens"))
     }
-
-
-def _distinct_seeds(runs: Sequence[Run]) -> list[Run]:
-    by_seed: dict[int, Run] = {}
-    for run in runs:
-        if (first := by_seed.setdefault(run.seed, run)) is not run:
-            raise UserError(
-                f"{first.path} and {run.path} have the same settings and the same seed, "
-                f"{run.seed}, which would count twice. Leave one out."
-            )
-    return [by_seed[seed] for seed in sorted(by_seed)]
-
-
-def _common_tasks(runs: Sequence[Run], split: str) -> list[str]:
-    """All were set the same tasks, of which an environment's faults may have cost them some."""
-    first, seen = runs[0], set(runs[0].evaluations[split].by_task)
-    for run in runs[1:]:
-        seen.update(run.evaluations[split].by_task)
-        if cause := _unlike(first, run, split, len(seen)):
-            raise UserError(
-                f"{first.path} and {run.path} cannot share the column {run.env} {split}: {cause}."
-            )
-    if tasks := sorted(seen.intersection(*(run.evaluations[split].by_task for run in runs))):
-        return tasks
-    raise UserError(f"On {first.env} {split}, each task was lost by some run.")
-
-
-def _unlike(a: Run, b: Run, split: str, tasks_seen: int) -> str | None:
-    ours, theirs = a.evaluations[split], b.evaluations[split]
-    sizes = [len(each.by_task) + each.lost for each in (ours, theirs)]
-    if a.max_steps != b.max_steps:
-        return f"their step limits are {a.max_steps} and {b.max_steps}"
-    if a.success_means != b.success_means:
-        return f"success means {a.success_means!r} in one and {b.success_means!r} in the other"
-    if sizes[0] != sizes[1]:
-        return (
-            f"they played {sizes[0]} and {sizes[1]} tasks. "
-            "Run --mode=eval on one, with the other's eval.max_episodes"
-        )
-    if tasks_seen > sizes[0]:
-        return "they played different tasks"
-    both = sorted(ours.by_task.keys() & theirs.by_task.keys())
-    if not (unlike := [t for t in both if ours.by_task[t].opening != theirs.by_task[t].opening]):
-        return None
-    for key in filter(_describes_game, a.settings | b.settings):
-        if a.settings.get(key) != b.settings.get(key):
-            return f"they differ in {key}, and the same task ids are different tasks"
-    if ":" in a.env:  # A user's own game may open at random.
-        return None
-    return f"task {unlike[0]!r} opens differently in each, so their files or servers differ"
-
-
-def _describes_game(key: str) -> bool:
-    return key.startswith("env.") if key in KEYS else key not in _NOT_OF_THE_GAME
-
-
-def _judges(runs: Sequence[Run], split: str) -> list[str]:
-    figures = [run.evaluations[split].record.get("env", {}) for run in runs]
-    judged = [each for each in figures if is_present(each.get("sopr"))]
-    return sorted({f"{f.get('judge_model')} (prompt {f.get('judge_prompt')})" for f in judged})
-
-
-def _remarks(runs: Sequence[Run], split: str, tasks: int) -> Iterable[str]:
-    env, judges = runs[0].env, _judges(runs, split)
-    if len(judges) > 1:
-        yield f"SoPR on {env} {split} is left out, since its judges differ: {', '.join(judges)}."
-    elif judges:
-        yield f"SoPR on {env} was judged by {judges[0]}."
-    if again := sum(run.evaluations[split].record["repeat"] > 0 for run in runs):
-        yield f"On {env} {split}, {again} of the runs had several evaluations. The last counts."
-    for run in runs:
-        evaluation = run.evaluations[split]
-        if evaluation.lost:
-            yield (
-                f"{run.path} lost {evaluation.lost} of its episodes on {split} to faults. "
-                f"Success and reward there are over the {tasks} tasks that every run played."
-            )
-        if "stream" in evaluation.record:
-            yield (
-                f"{run.settings['method.name']} learns from the rewards of the evaluated tasks as "
-                "it goes. Its episodes depend on one another, which the margin over tasks ignores."
-            )
-        if not run.has_all_costs:
-            yield f"{run.path} does not record what the stages that it inherited cost."
-        if "demonstrations" in run.settings:
-            yield f"On {env}, costs leave out the making of {run.settings['data.demonstrations']}."
-
-
-def _token_remarks(runs: Sequence[Run]) -> Iterable[str]:
-    local = {run.env for run in runs if not run.served}
-    for env in dict.fromkeys(run.env for run in runs if run.served and run.env in local):
-        yield (
-            f"On {env}, the tokens of models on a server do not compare with the others'. A server "
-            "counts every prompt whole, and a local run only the tokens that it computes."
-        )
 
 
 def _means(records: Sequence[Mapping[str, Any]], keys: Iterable[str]) -> dict[str, float | None]:
