@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -104,10 +105,12 @@ def is_present(value: Any) -> bool:
 
 def printable(text: object) -> str:
     """Spells out control and other invisible characters, except the line break."""
-    return "".join(
-        ascii(c)[1:-1] if c != "\n" and unicodedata.category(c) in ("Cc", "Cf", "Cs") else c
-        for c in str(text)
-    )
+
+    def spelled(found: re.Match[str]) -> str:
+        hidden = unicodedata.category(found[0]) in ("Cc", "Cf", "Cs")
+        return ascii(found[0])[1:-1] if hidden else found[0]
+
+    return re.sub(r"[^\n -~]", spelled, str(text))
 
 
 def grouped(records: Iterable[Record], key: str) -> dict[str, list[Record]]:
@@ -125,7 +128,7 @@ def tables(results: Record) -> Iterator[Table]:
         own = {key: Column(key, key, "{}", OWN_FIGURE) for r in records for key in _own_figures(r)}
         for group, columns in {**COLUMNS, _OWN: tuple(own.values())}.items():
             if filled := [c for c in columns if any(is_present(r.get(c.key)) for r in records)]:
-                rows = [[_stage(r), *(c.cell(r) for c in filled)] for r in records]
+                rows = [[stage_title(r), *(c.cell(r) for c in filled)] for r in records]
                 yield Table(split, group, filled, rows)
 
 
@@ -151,7 +154,7 @@ def remarks(results: Record) -> dict[str, str]:
     return {title: line for title, line in lines.items() if line}
 
 
-def _stage(record: Record) -> str:
+def stage_title(record: Record) -> str:
     return record["stage"] + (f" ({record['repeat']})" if record.get("repeat") else "")
 
 

@@ -1,33 +1,49 @@
 """`--mode=report`: prints a run's summary and writes its `report.html`."""
 
+import sys
+
 from ml_collections import ConfigDict
 
 from comap_jax.data.episodes import Episode, read_episodes
+from comap_jax.errors import UserError
 from comap_jax.modes import inputs
 from comap_jax.workdir import Record, Workdir
 
 
 def run(config: ConfigDict, workdir: Workdir) -> None:
+    """A damaged file of episodes is named and left out: the figures do not depend on it."""
+    from comap_jax.evaluation.browser import Browser
     from comap_jax.evaluation.report import write_report
-    from comap_jax.evaluation.summary import print_summary
+    from comap_jax.evaluation.summary import print_summary, stage_title
 
     inputs.finished_stage(workdir)
-    results = workdir.read_results() or {}
-    example = _example(workdir, results)
-    write_report(workdir.report, results, workdir.read_metrics(), example)
-    print_summary(results, example)
-    print(f"\nCurves and tables: {workdir.report}")
-
-
-def _example(workdir: Workdir, results: Record) -> Record | None:
-    """From the latest evaluation with a revision: a short episode that has one, won if possible."""
-
-    def rank(episode: Episode) -> tuple[bool, int]:
-        return not episode.success, len(episode.steps)
-
+    results, browser, example = workdir.read_results() or {}, Browser(), None
     for record in reversed(results["evaluations"]):
-        stage, split = record["stage"], record["split"]
-        episodes = read_episodes(workdir.episodes(stage, split, record["repeat"]))
-        if revised := [e for e in episodes if any(step.revised for step in e.steps)]:
-            return {"stage": stage, "split": split, "episode": min(revised, key=rank).to_json()}
-    return None
+        name = f"{stage_title(record)}, {record['split']}"
+        try:
+            episodes = _episodes(workdir, record)
+        except UserError as error:
+            browser.notes.append(f"The episodes of {name} are left out. {error}")
+        else:
+            browser.add(name, episodes)
+            example = example or _example(record, episodes)
+    write_report(workdir.report, results, workdir.read_metrics(), example, browser)
+    print_summary(results, example)
+    for note in browser.notes:
+        print(f"warning: {note}", file=sys.stderr)
+    print(f"\nCurves, tables and episodes: {workdir.report}")
+
+
+def _episodes(workdir: Workdir, record: Record) -> list[Episode]:
+    path = workdir.episodes(record["stage"], record["split"], record["repeat"])
+    if len(episodes := read_episodes(path)) != record["episodes"]:
+        raise UserError(f"{path} holds {len(episodes)} of its {record['episodes']} episodes.")
+    return episodes
+
+
+def _example(record: Record, episodes: list[Episode]) -> Record | None:
+    """A short episode that has a revision, won if possible."""
+    if not (revised := [e for e in episodes if any(step.revised for step in e.steps)]):
+        return None
+    chosen = min(revised, key=lambda episode: (not episode.success, len(episode.steps)))
+    return {"stage": record["stage"], "split": record["split"], "episode": chosen.to_json()}

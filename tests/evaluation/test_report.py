@@ -147,6 +147,13 @@ def test_page_draws_every_curve(page):
     assert not {"learning_rate", "gradient_norm", "state"} & words["Training losses: policy"]
 
 
+def test_the_stages_of_a_run_that_inherits_its_start_stay_in_order(render):
+    results = make_results()
+    results["held_out"] = [row | {"delta_f1": 0.5} for row in results["held_out"][1:]]
+    chart = render(results).partition("Delta-F1 of the world model")[2].partition("</figure>")[0]
+    assert [word for word in re.findall(r">([^<]*)</text>", chart) if word in STAGES] == [*STAGES]
+
+
 def test_page_refers_to_nothing_outside_itself(page):
     targets = re.findall(r"""(?:href="|src="|url\()(.)""", page)
     assert set(targets) == {"#"}
