@@ -24,6 +24,7 @@ from comap_jax.workdir import Workdir
 MODES = {
     "train": "train",
     "eval": "evaluate",
+    "play": "play",
     "report": "report",
     "export": "export",
     "check": "check",
@@ -33,7 +34,22 @@ MODES = {
     "compare": "compare",
 }
 """The module in `comap_jax.modes` of each `--mode`."""
+_PURPOSES = """modes:
+  train    train a config into a workdir, or resume the run there (the default)
+  eval     evaluate a run's last finished stage
+  play     watch a run's agent on one task, or type the actions yourself
+  report   print a run's summary, and write its report.html
+  export   write a run's weights as Hugging Face folders
+  check    try a config for a few minutes, and project its memory and hours
+  plan     compile a config for a TPU slice, without the hardware
+  data     build a dataset from the expert, or import trajectories
+  sweep    run several methods, environments and seeds, and compare them
+  compare  tabulate the runs and sweeps whose folders are given as arguments
+
+Set any config key with --config.KEY=VALUE, such as --config.seed=1.
+In a sweep, --config.KEY@NAME=VALUE sets it for one environment or method."""
 _FLAGS = {
+    "play": ("workdir", "task", "manual"),
     "export": ("workdir", "output"),
     "check": (),
     "plan": ("topology",),
@@ -42,7 +58,7 @@ _FLAGS = {
     "compare": ("output", "reference"),
 }
 """What a mode's `run` takes after its subject, if not the workdir alone."""
-_OPTIONAL = ("source", "skip_bad", "only", "reference")
+_OPTIONAL = ("source", "skip_bad", "only", "reference", "task", "manual")
 _OVERRIDE = "--config."
 
 
@@ -96,15 +112,16 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m comap_jax.main",
         description="Train and evaluate language agents that learn with a textual world model.",
-        epilog="Set any config key with --config.KEY=VALUE, such as --config.seed=1. In a sweep, "
-        "--config.KEY@NAME=VALUE sets it for one environment or method. "
-        "--mode=compare takes the folders of runs and sweeps as arguments.",
+        epilog=_PURPOSES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("--mode", choices=MODES, default="train", help="train also resumes a run")
+    parser.add_argument("--mode", choices=MODES, default="train", metavar="MODE", help="see below")
     configs = f"{', '.join(shipped())}; for sweep: {', '.join(sweeps.shipped())}"
     parser.add_argument("--config", help=f"a Python file, or one of: {configs}")
     parser.add_argument("--workdir", type=Workdir, help="the run's folder, or a gs:// path")
+    parser.add_argument("--task", help="for play: a task id; else the first one that is evaluated")
+    parser.add_argument("--manual", action="store_true", help="for play: type the actions")
     parser.add_argument("--output", help="for export, data and compare: the folder to write")
     parser.add_argument("--source", help="for data: trajectories to import; else the expert plays")
     parser.add_argument("--skip_bad", action="store_true", help="for data: list bad records, go on")

@@ -73,7 +73,7 @@ class Workdir:
             if changes := differences(self.read_config(), config):
                 raise UserError(
                     f"{self.path} holds a different run: {'; '.join(changes[:5])}. "
-                    "Choose another --workdir."
+                    "Choose another --workdir, or resume that run with no --config flags."
                 )
             return
         with self._reading():

@@ -78,7 +78,7 @@ def train(
 
 def evaluate(config: ConfigDict, env: Environment, workdir: Workdir) -> None:
     """Evaluates the last finished stage, and adds to the run's results."""
-    method, state = _restore(config, env, workdir, inputs.finished_stage(workdir))
+    method, state = reopen(config, env, workdir, inputs.finished_stage(workdir))
     ledger = Ledger(method, workdir)
     for split in config.eval.splits:
         ledger.evaluate(state, split)
@@ -93,9 +93,14 @@ def load_agent(
     inputs.require_comap(config, "load_agent")
     stage, env = inputs.finished_stage(workdir, stage), inputs.open_env(config, splits=())
     inputs.check_unchanged(workdir, inputs.fingerprints(config, env, training=False))
-    method, state = _restore(config, env, workdir, stage)
+    method, state = reopen(config, env, workdir, stage)
     assert isinstance(method, Comap)
-    return TrainedAgent(method.actor(config.eval), method.harness.engine(players(state), slots=1))
+    return by_hand(method, state)
+
+
+def by_hand(method: Comap, state: State) -> TrainedAgent:
+    engine = method.harness.engine(players(state), slots=1)
+    return TrainedAgent(method.actor(method.config.eval), engine)
 
 
 def check_inherited(config: ConfigDict, stage: str) -> None:
@@ -130,9 +135,10 @@ def _borrow(method: Prompting, like: State, source: Workdir, stage: str) -> Stat
     return restore(method, {role: like[role] for role in sorted(method.borrowed)}, source, stage)
 
 
-def _restore(
+def reopen(
     config: ConfigDict, env: Environment, workdir: Workdir, stage: str
 ) -> tuple[Method, State]:
+    """Returns a run's method and weights, as they were after `stage`."""
     method, like, _ = assembly.assemble(
         config, env, assembly.locate_model(config, workdir), workdir
     )
