@@ -68,9 +68,10 @@ list() {
   cloud queued-resources list --format='value(name.basename(),state.state,state.stateInitiator)'
 }
 
+# If gcloud repeats the command, it must not unpack the files again under the running job.
 start() {
   cloud tpu-vm scp "$scratch/comap.tar.gz" "$resource:comap.tar.gz" --worker=all &&
-    on_hosts start 'mkdir -p comap && tar -xzf comap.tar.gz -C comap && '
+    on_hosts start 'mkdir -p comap && { [ -d comap/state ] || tar -xzf comap.tar.gz -C comap; } && '
 }
 
 delete() { cloud queued-resources delete "$resource" --force; }

@@ -65,7 +65,7 @@ class Stage:
     def spawn(self, *command):
         """Starts a command as a terminal would: in its own process group, with Ctrl-C working."""
         process = subprocess.Popen(
-            ["env", "--default-signal=INT", *command],
+            ["env", "--default-signal=INT,HUP", *command],
             cwd=self.folder,
             env=self.env,
             stdout=subprocess.PIPE,

@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 
 import pytest
 
@@ -60,6 +61,16 @@ def test_what_is_restarted_and_how_often(stage, states, plan, status, slices, sa
     assert (found, len(stage.calls("create"))) == (status, slices), output
     assert said in output
     assert not billed(stage)
+
+
+def test_a_repeated_start_leaves_the_running_jobs_files_alone(stage, tmp_path):
+    stage.plan([0, 0])
+    assert stage.launch("tpu.sh", *OPTIONS)[0] == 0
+    start = next(word for call in stage.calls("ssh") for word in call if "tar -x" in word)
+    (job,) = tmp_path.rglob("1/comap/job.sh")
+    job.write_text("in use")
+    subprocess.run(["bash", "-c", start.removeprefix("--command=")], cwd=job.parents[1], check=True)
+    assert job.read_text() == "in use"
 
 
 def test_a_host_that_hangs_after_another_failed_is_not_waited_for(stage):
