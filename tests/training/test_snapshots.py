@@ -1,6 +1,8 @@
 import contextlib
-import resource
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import chex
 import jax
@@ -68,12 +70,17 @@ def test_a_phase_goes_on_from_a_timed_snapshot_on_another_mesh(unbroken, tmp_pat
 def test_a_failed_save_names_its_cause_and_leaves_the_last_snapshot(unbroken, tmp_path):
     with contextlib.suppress(Stopped):
         fit(tmp_path, 1, lambda: signal.raise_signal(signal.SIGTERM))
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    try:
+    # Orbax's writes outlive a failed save by a moment, so that process ends, as a run's does.
+    script = """if True:
+        import pathlib, resource, sys, pytest
+        from tests.training.test_snapshots import fit
+        folder = pathlib.Path(sys.argv[1])
         with pytest.raises(OSError, match=r"(?s)Cannot save the checkpoint.*too large"):
-            fit(tmp_path, 2, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (900, before[1])))
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+            fit(folder, 2, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (900, 900)))
+    """
+    command, root = [sys.executable, "-c", script, tmp_path], Path(__file__).parents[2]
+    child = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=300)
+    assert child.returncode == 0, child.stderr
     assert saved(tmp_path) == [1]
     chex.assert_trees_all_equal(fit(tmp_path)[0], unbroken[0])
 
