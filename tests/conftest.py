@@ -11,9 +11,15 @@ from comap_jax.main import main
 from tests.runs import SMOKE
 
 # Read when JAX is imported, here and in subprocesses. Runs train on a mesh of two devices, and
-# share what they compile without touching the user's own cache.
+# share what they compile without touching the user's own cache. Workers inherit the folder, and
+# with a limit on its size JAX locks it.
 _COMPILED = tempfile.TemporaryDirectory()
-os.environ.update(JAX_NUM_CPU_DEVICES="2", JAX_COMPILATION_CACHE_DIR=_COMPILED.name)
+os.environ.update(
+    JAX_NUM_CPU_DEVICES="2",
+    JAX_COMPILATION_CACHE_DIR=os.environ.setdefault("COMAP_TEST_CACHE", _COMPILED.name),
+    JAX_COMPILATION_CACHE_MAX_SIZE=str(2**32),
+    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.2",
+)
 # Most tests run their steps only a few times, so optimising them would cost more than it saves.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 

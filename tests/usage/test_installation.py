@@ -1,0 +1,59 @@
+"""The package as a stranger gets it: outside the checkout, with no extra."""
+
+import importlib.metadata
+import os
+import subprocess
+import sys
+
+import pytest
+
+from comap_jax.configs import shipped, sweeps
+from comap_jax.envs import ENVIRONMENTS
+from comap_jax.errors import missing_extra
+from comap_jax.main import MODES
+from tests.runs import results
+
+
+def test_help_lists_every_mode_and_config_without_importing_jax(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "comap_jax.main", "--help"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert all(f"\n  {mode} " in done.stdout for mode in MODES)
+    assert all(name in done.stdout for name in [*shipped(), *sweeps.shipped()])
+    assert "jaxlib" not in done.stderr and "transformers" not in done.stderr
+
+
+def test_each_accelerator_and_benchmark_has_an_extra():
+    extras = importlib.metadata.metadata("comap_jax").get_all("Provides-Extra")
+    assert {"cuda", "tpu", *ENVIRONMENTS} - set(extras) == {"household"}  # That one is built in.
+
+
+def test_a_missing_extra_gives_a_command_that_needs_no_checkout():
+    message = str(missing_extra("WebShop", "webshop"))
+    assert "Run: pip install nltk 'rapidfuzz>=3' regex\n" in message
+    assert 'pip install -e ".[webshop]"' in message
+
+
+@pytest.mark.slow
+def test_a_wheel_and_a_git_url_each_install_a_package_that_runs(tmp_path, repository):
+    env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+
+    def run(python, *arguments, status=0):
+        command = [python, "-m", *arguments]
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == status, done.stderr[-2000:]
+        return done.stderr
+
+    run(sys.executable, "pip", "wheel", "--no-deps", repository)
+    run(sys.executable, "venv", "clean")
+    python = tmp_path / "clean/bin/python"
+    run(python, "pip", "install", "--no-compile", *tmp_path.glob("*.whl"))
+    run(python, "comap_jax.main", "--config=smoke", "--workdir=a")
+    assert results(tmp_path / "a")["stages"][-1] == "round_2"
+    assert "DecompressionStream" in (tmp_path / "a/report.html").read_text(encoding="utf-8")
+    refusal = run(python, "comap_jax.main", "--config=scienceworld_cpu", "--workdir=b", status=2)
+    assert "pip install scienceworld==1.2.3" in refusal
+
+    run(python, "pip", "uninstall", "--yes", "comap_jax")
+    run(python, "pip", "install", f"comap_jax @ git+file://localhost{repository}")
+    run(python, "comap_jax.main", "--config=smoke", "--workdir=b", "--config.method.name=sft")
+    assert results(tmp_path / "b")["method"] == "sft"
