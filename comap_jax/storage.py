@@ -43,6 +43,15 @@ def read(path: Location) -> bytes:
     return path.read_bytes() if isinstance(path, Path) else bucket.read(path)
 
 
+def read_at_most(path: Location, limit: int) -> bytes:
+    """Refuses a file of more than `limit` bytes: before reading it, if it is on a disk."""
+    size = path.stat().st_size if isinstance(path, Path) else 0
+    if size > limit or len(data := read(path)) > limit:
+        words = f"{limit // 2**20} MiB" if limit % 2**30 else f"{limit // 2**30} GiB"
+        raise UserError(f"{path} is larger than the limit of {words}.")
+    return data
+
+
 def replace(path: Location, data: bytes) -> None:
     """Writes the file whole or not at all, and makes its parents. One writer for each file."""
     check_writable(path)

@@ -5,7 +5,6 @@ import dataclasses
 import io
 import json
 import math
-from pathlib import Path
 from typing import Any
 
 from comap_jax import storage
@@ -134,9 +133,7 @@ def _reward(value: Any) -> float:
 def read_episodes(path: storage.Location) -> list[Episode]:
     """Reads one episode from each line that is not blank."""
     try:
-        size = path.stat().st_size if isinstance(path, Path) else 0
-        if size > MAX_BYTES or len(data := storage.read(path)) > MAX_BYTES:
-            raise UserError(f"{path} is larger than the limit of {MAX_BYTES // 2**30} GiB.")
+        data = storage.read_at_most(path, MAX_BYTES)
         lines = io.StringIO(data.decode("utf-8-sig"), newline=None)
     except (OSError, UnicodeError) as error:
         raise UserError(f"Cannot read episodes from {path}: {error}") from error

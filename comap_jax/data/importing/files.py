@@ -4,7 +4,6 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from comap_jax import storage
@@ -39,9 +38,7 @@ def _from_dataset(folder: storage.Location) -> list[Entry]:
 
 def _text(path: storage.Location) -> str:
     try:
-        size = path.stat().st_size if isinstance(path, Path) else 0
-        if size > MAX_BYTES or len(data := storage.read(path)) > MAX_BYTES:
-            raise UserError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB.")
+        data = storage.read_at_most(path, MAX_BYTES)
         return data.decode(json.detect_encoding(data))
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error}") from error
