@@ -2,8 +2,12 @@
 
 import difflib
 import importlib.metadata
+import re
 import shlex
 from collections.abc import Iterable
+
+SURROGATE = re.compile(r"[\ud800-\udfff]")
+"""Half of a character, which JSON can spell and no tokenizer takes."""
 
 
 class UserError(Exception):

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import re
 import sys
 from collections.abc import Sequence
 
@@ -13,10 +12,9 @@ from comap_jax.data.episodes import Episode, read_episodes
 from comap_jax.data.importing.dialects import Dialect, dialect_of
 from comap_jax.data.importing.records import excerpt
 from comap_jax.envs.base import Environment
-from comap_jax.errors import UserError
+from comap_jax.errors import SURROGATE, UserError
 
 _OPENINGS_COMPARED = 3
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def training_episodes(path: storage.Location, env: Environment) -> list[Episode]:
@@ -51,12 +49,11 @@ def training_episodes(path: storage.Location, env: Environment) -> list[Episode]
 
 
 def _as_text(episode: Episode, path: storage.Location) -> Episode:
-    """JSON can spell half of a character, which no tokenizer takes."""
     texts = [text for s in episode.steps for text in (s.action, s.observation, s.thought or "")]
-    if not _SURROGATE.search("".join([episode.initial_observation, *texts])):
+    if not SURROGATE.search("".join([episode.initial_observation, *texts])):
         return episode
     _warn(f"{path} has lone surrogates, and each is read as '?'.")
-    mend = functools.partial(_SURROGATE.sub, "?")
+    mend = functools.partial(SURROGATE.sub, "?")
     steps = tuple(
         dataclasses.replace(
             step,

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from comap_jax.errors import SURROGATE
+
 Expression = Any
 """A word, or a tuple of expressions."""
 
@@ -14,8 +16,7 @@ class Unplayable(ValueError):
 
 
 def require_text(text: str) -> None:
-    """JSON can spell half of a character, which no tokenizer takes."""
-    if half := re.search("[\ud800-\udfff]", text):
+    if half := SURROGATE.search(text):
         raise Unplayable(f"it would show {half[0]!r}, which is half of a character")
 
 

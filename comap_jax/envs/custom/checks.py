@@ -6,7 +6,6 @@ import json
 import math
 import numbers
 import os
-import re
 import reprlib
 import traceback
 from collections.abc import Iterator, Mapping
@@ -15,10 +14,9 @@ from typing import Any
 import numpy as np
 
 from comap_jax.envs.base import Outcome
-from comap_jax.errors import EnvFault, UserError
+from comap_jax.errors import SURROGATE, EnvFault, UserError
 
 MAX_CHARACTERS = 2**22
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _PLUMBING = (os.path.dirname(__file__), contextlib.__file__, importlib.__file__, "<frozen")
 
 
@@ -42,7 +40,7 @@ def text(what: str, value: Any) -> str:
     expect(isinstance(value, str), what, "a string", value)
     if len(value) > MAX_CHARACTERS:
         raise UserError(f"{what} has {len(value):,} characters. The limit is {MAX_CHARACTERS:,}.")
-    expect(not _SURROGATE.search(value), what, "Unicode text, with no lone surrogate", value)
+    expect(not SURROGATE.search(value), what, "Unicode text, with no lone surrogate", value)
     return value
 
 
