@@ -50,6 +50,11 @@ class Agent(Actor):
     def imagines(self) -> bool:
         return not ablated(self.config.method, "no_reflection", "no_future_state")
 
+    @property
+    def explorer(self) -> "Agent":
+        """The same agent, as it samples alternatives to a draft."""
+        return dataclasses.replace(self, temperature=self.config.lookahead.temperature, top_p=1.0)
+
     def decide(self, history: History) -> Program[Decision]:
         draft = yield from self.draft(history)
         return (yield from self.reconsider(history, draft))

@@ -1,6 +1,5 @@
 """Should this draft have been revised, and to what? Three sources of the answer."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -75,10 +74,9 @@ def by_hindsight(agent: Agent, now: Situation) -> Program[Label]:
     refined = reflection.refined if reflection else None
     if refined is None and imagined is not None:
         refined = (yield from agent.reflect(now.history, draft, imagined)).refined
-    explorer = dataclasses.replace(agent, temperature=agent.config.lookahead.temperature, top_p=1.0)
     tried = {draft.action, ""}
     for attempt in range(1 + rounds.alternatives * wasted):
-        other = (yield from explorer.draft(now.history)) if attempt else refined
+        other = (yield from agent.explorer.draft(now.history)) if attempt else refined
         if other is None or other.action in tried:
             continue
         tried.add(other.action)

@@ -88,10 +88,9 @@ def other_actions(
     agent: Agent, history: History, tried: Iterable[Utterance], count: int
 ) -> Program[list[Sample]]:
     """Samples `count` drafts at `lookahead.temperature`, and returns those that are new."""
-    explorer = dataclasses.replace(agent, temperature=agent.config.lookahead.temperature, top_p=1.0)
     known, found = {"", *(said.action for said in tried)}, []
     for _ in range(count):
-        other = yield from explorer.sample(history.tokens)
+        other = yield from agent.explorer.sample(history.tokens)
         if other.said.action not in known:
             known.add(other.said.action)
             found.append(other)
