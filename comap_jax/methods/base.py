@@ -38,6 +38,11 @@ class Method(abc.ABC):
         """Returns the names of its stages, in order."""
 
     @classmethod
+    def evaluates(cls, config: ConfigDict, stage: str) -> bool:
+        """Whether `eval.splits` are played after this stage."""
+        return config.eval.stages == "every" or stage == cls.stages(config)[-1]
+
+    @classmethod
     def roles(cls, config: ConfigDict) -> tuple[str, ...]:
         return (POLICY,)
 

@@ -101,7 +101,7 @@ class Ledger:
             spent.add(self._costs[use])
         self._results.setdefault("spent_by_stage", {})[stage] = dataclasses.asdict(spent)
         self._hold_out(stage, state)
-        if self._config.eval.stages == "every" or stage == self._method.stages(self._config)[-1]:
+        if self._method.evaluates(self._config, stage):
             for split in self._config.eval.splits:
                 self.evaluate(state, split)
         self._results["stages"].append(stage)
