@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy import stats
 
 from benchmarks.study.records import AGENT, Row
-from comap_jax.evaluation.comparison.intervals import Estimate, difference
+from comap_jax.evaluation.comparison.intervals import Estimate, difference, t_margin
 
 
 class Claim(NamedTuple):
@@ -22,7 +21,7 @@ class Claim(NamedTuple):
 
 
 def over_seeds(values: Float[np.ndarray, " seeds"]) -> Estimate:
-    margin = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    margin = t_margin(values)
     return Estimate(values.mean(), values.mean() - margin, values.mean() + margin)
 
 

@@ -6,7 +6,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from benchmarks.study.records import AGENT, Row
-from comap_jax.evaluation.report import STYLE
+from comap_jax.evaluation.charts import STYLE
 
 _LABELS = {
     "drafts": "drafts alone",

@@ -47,7 +47,7 @@ def difference(ours: Outcomes, theirs: Outcomes, same_seeds: bool) -> Estimate:
 
 
 def _over_tasks(by_task: Float[np.ndarray, " tasks"]) -> float:
-    return _margin(by_task) if len(by_task) > 1 else math.inf
+    return t_margin(by_task) if len(by_task) > 1 else math.inf
 
 
 def _over_seeds(outcomes: Outcomes) -> float:
@@ -58,10 +58,11 @@ def _over_seeds(outcomes: Outcomes) -> float:
     by_seed = outcomes.mean(1)
     luck = outcomes - outcomes.mean(0) - by_seed[:, None] + outcomes.mean()
     variance = np.square(luck).sum() / ((seeds - 1) * (tasks - 1))
-    return math.sqrt(max(_margin(by_seed) ** 2 - _t(tasks) ** 2 * variance / outcomes.size, 0))
+    return math.sqrt(max(t_margin(by_seed) ** 2 - _t(tasks) ** 2 * variance / outcomes.size, 0))
 
 
-def _margin(sample: Float[np.ndarray, " count"]) -> float:
+def t_margin(sample: Float[np.ndarray, " count"]) -> float:
+    """Half the width of Student's 95% interval of the mean."""
     return _t(len(sample)) * sample.std(ddof=1) / math.sqrt(len(sample))
 
 
