@@ -126,8 +126,10 @@ KEYS = {
     "env.cache_dir": Key(None, TEXT, "StableToolBench's folder of recorded replies", True),
     "env.simulator_url": Key(None, TEXT, "An OpenAI-compatible server that stands in for its tools", True),
     "env.simulator_model": Key(None, TEXT, "That server's model"),
+    "env.simulator_options": Key(None, TEXT, "A JSON object of further fields for its requests, as `model.options`"),
     "env.judge_url": Key(None, TEXT, "An OpenAI-compatible server that judges its answers", True),
     "env.judge_model": Key(None, TEXT, "That server's model", True),
+    "env.judge_options": Key(None, TEXT, "A JSON object of further fields for its requests, as `model.options`", True),
     "env.options": Key(None, TEXT, "A JSON object of further arguments for the environment"),
 
     "model.name": Key("Qwen/Qwen3-4B", TEXT, "Hub id, folder, or a `scratch-` preset"),

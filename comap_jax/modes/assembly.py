@@ -16,7 +16,7 @@ from comap_jax.data.demonstrations import expert_demonstrations
 from comap_jax.data.episodes import Episode
 from comap_jax.data.transcript import as_shown, legible, stock_phrases
 from comap_jax.envs import Environment
-from comap_jax.errors import UserError
+from comap_jax.errors import EnvFault, UserError
 from comap_jax.methods import method_class
 from comap_jax.methods.base import Method
 from comap_jax.methods.harness import Harness
@@ -123,7 +123,8 @@ def check_prompts(method: Method) -> None:
     count = _CHECKED_SLOW_TASKS if env.workers else _CHECKED_TASKS
     openings = [episode.initial_observation for episode in demonstrations]
     for task in (task for split in splits for task in env.tasks(split)[:count]):
-        with contextlib.closing(env.start(task)) as game:
+        # A task that cannot start is retried, and counted, when its turn comes.
+        with contextlib.suppress(EnvFault), contextlib.closing(env.start(task)) as game:
             openings.append(game.observation)
     for opening in dict.fromkeys(openings):
         method.transcript.start(opening)
