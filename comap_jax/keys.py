@@ -355,8 +355,9 @@ KEYS = {
     "rollout.chunk": Key(64, SIZE, "Tokens in a prefill row", True),
     "rollout.guesses": Key(3, COUNT, "Tokens copied from the context and checked in each pass of decoding", True),
 
-    "eval.splits": Key(("valid_seen", "valid_unseen"), NAMES, "Evaluated after a stage", True),
-    "eval.stages": Key("every", one_of("every", "last"), "Which stages play those splits", True),
+    "eval.splits": Key(("valid_seen", "valid_unseen"), NAMES, "The splits that a run reports on", True),
+    "eval.stages": Key("last", one_of("every", "last"), "Which stages play those splits", True),
+    "eval.watch": Key(True, FLAG, "Play `tuning` after each stage, if there are several", True),
     "eval.max_episodes": Key(None, SIZE, "Tasks per split; else all", True),
     "eval.temperature": Key(0.7, WEIGHT, "Of the policy in evaluation", True),
     "eval.top_p": Key(0.9, SOME, "Of the policy in evaluation", True),

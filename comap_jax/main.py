@@ -16,7 +16,7 @@ from ml_collections import ConfigDict
 from comap_jax.config import parse_value, resolve
 from comap_jax.configs import shipped, sweeps
 from comap_jax.errors import Stopped, UserError
-from comap_jax.modes import process
+from comap_jax.modes import process, trust
 from comap_jax.modes.config_files import read_config
 from comap_jax.modes.inputs import with_absolute_paths
 from comap_jax.workdir import Workdir
@@ -196,7 +196,12 @@ def _config(
     if not source and anew and not (workdir and workdir.holds_run):
         raise UserError(f"Give --config: a Python file, or one of {', '.join(shipped())}.")
     values = with_absolute_paths((read_config(source) if source else {}) | overrides)
-    return workdir.config_with(values) if workdir and not (source and anew) else resolve(values)
+    if not workdir or (source and anew):
+        return resolve(values)
+    config = workdir.config_with(values)
+    if mode not in ("report", "export"):  # Those two open no environment and no server.
+        trust.require(config, values)
+    return config
 
 
 if __name__ == "__main__":

@@ -3,13 +3,14 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from comap_jax import folders, storage
+from comap_jax import folders, migrations, storage
 from comap_jax.claim import claim
 from comap_jax.config import differences, resolve
 from comap_jax.errors import UserError
@@ -18,6 +19,7 @@ from comap_jax.storage import Location
 
 FORMAT_VERSION = 1
 Record = dict[str, Any]
+STAGE_NAME = re.compile(r"\w[\w.-]*")
 _CONTENTS = (
     "results.json",
     "metrics.jsonl",
@@ -97,7 +99,7 @@ class Workdir:
         return manifest
 
     def read_config(self) -> ConfigDict:
-        return resolve(self.read_manifest()["config"])
+        return resolve(migrations.current_config(self.read_manifest()))
 
     def config_with(self, changes: ConfigDict | Mapping[str, Any]) -> ConfigDict:
         """Returns the run's config with other values for some runtime keys.
@@ -110,10 +112,15 @@ class Workdir:
         return config
 
     def write_manifest(self, manifest: Record) -> None:
-        self._write(self._config, manifest)
+        self._write(self._config, {**manifest, "config_version": migrations.CONFIG_VERSION})
 
     def read_results(self) -> Record | None:
-        return self._read(self._results)
+        """Refuses names that are not plain, since files are found and removed by them."""
+        results = self._read(self._results)
+        for stage in (results or {}).get("stages", ()):
+            if not (isinstance(stage, str) and STAGE_NAME.fullmatch(stage)):
+                raise UserError(f"{self._results} is damaged: {stage!r} cannot name a stage.")
+        return results
 
     def write_results(self, results: Record) -> None:
         self.flush()
@@ -179,7 +186,7 @@ class Workdir:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except OSError as error:
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
             raise UserError(f"Cannot read {self.path}: {error}") from error
 
     def _read(self, path: Location) -> Record | None:

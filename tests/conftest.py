@@ -14,7 +14,9 @@ from tests.runs import SMOKE
 # share what they compile without touching the user's own cache. Workers inherit the folder, and
 # with a limit on its size JAX locks it.
 _COMPILED = tempfile.TemporaryDirectory()
+_STATE = tempfile.TemporaryDirectory()  # What the tests consent to is not the user's consent.
 os.environ.update(
+    XDG_STATE_HOME=_STATE.name,
     JAX_NUM_CPU_DEVICES="2",
     JAX_COMPILATION_CACHE_DIR=os.environ.setdefault("COMAP_TEST_CACHE", _COMPILED.name),
     JAX_COMPILATION_CACHE_MAX_SIZE=str(2**32),

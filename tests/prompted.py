@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from comap_jax.config import resolve
 from comap_jax.data.plain_chat import PlainChat
+from comap_jax.evaluation import metrics
 from comap_jax.inference.requests import Generate, Reply
 from comap_jax.methods import method_class
 from comap_jax.methods.harness import Harness, capacity
@@ -68,7 +69,9 @@ def method(name, answer, settings=None, env=None, demonstrations=()):
 
 def evaluate(built, tasks=("tuning/0",)):
     """Returns the record, the episodes and the requests."""
-    return *built.evaluate({}, "tuning", tasks), built.harness.asked
+    record, episodes = built.evaluate({}, "tuning", tasks)
+    common = metrics.task_metrics(metrics.one_per_task(episodes, tasks), built.harness.env)
+    return common | record, episodes, built.harness.asked
 
 
 def in_turn(*replies):

@@ -40,6 +40,17 @@ def rejections(episode: Episode, env: Environment) -> list[bool]:
     return [env.rejects(before, step.action, step.observation) for before, step in pairs]
 
 
+def success_rate(episodes: Iterable[Episode], tasks: Sequence[str]) -> float:
+    """The share of all tasks that were won. One that has no episode was not."""
+    return sum(episode.success for episode in episodes) / len(tasks)
+
+
+def one_per_task(episodes: Sequence[Episode], tasks: Sequence[str]) -> list[Episode]:
+    """Adds a lost episode, with no steps, for each task that could not be played."""
+    played = {episode.task_id for episode in episodes}
+    return [*episodes, *(Episode(t, False, 0.0, "", ()) for t in tasks if t not in played)]
+
+
 def task_metrics(episodes: Sequence[Episode], env: Environment) -> dict[str, Any]:
     """What every method reports for a split."""
     successes = sum(episode.success for episode in episodes)

@@ -12,11 +12,13 @@ import rich.console
 import rich.table
 from rich.text import Text
 
+from comap_jax.errors import shortened
 from comap_jax.workdir import Record
 
 ABSENT = "-"
 NO_EXAMPLE = "Reflection changed no action in the evaluated episodes."
 OWN_FIGURE = "See the environment's page in the manual."
+_LONGEST_LIST = 600
 _OWN = "The environment's own"
 STREAM = (
     "Each task has one attempt, with what was learned from the rewards of the split's earlier "
@@ -46,10 +48,10 @@ class Column:
 COLUMNS = {
     "Tasks": (
         Column("episodes", "Episodes", "{:,}", "Episodes evaluated."),
-        Column("success_rate", "Success", "{:.1%}", "Share of episodes won."),
+        Column("success_rate", "Success", "{:.1%}", "Share of all tasks won, at the first try."),
         Column("success_ci95", "95% CI", "{0[0]:.1%}-{0[1]:.1%}", "Interval of the success rate."),
-        Column("trials", "Trials", "{}", "Most trials of a task. A win in any of them counts."),
-        Column("first_trial_success_rate", "First trial", "{:.1%}", "Share won in trial 1."),
+        Column("trials", "Trials", "{}", "Most trials of a task."),
+        Column("best_of_n_success_rate", "Best of trials", "{:.1%}", "Share won in any trial."),
         Column(
             "draft_only_success_rate",
             "Draft only",
@@ -144,11 +146,13 @@ def _own_figures(record: Record) -> dict[str, str]:
 
 def remarks(results: Record) -> dict[str, str]:
     """What a reader of the figures must know, by title."""
+    lost = dict.fromkeys(task for r in results["evaluations"] for task in r.get("faults", ()))
     lines = {
         "Ablations": ", ".join(results.get("ablations", ())),
         "Labels": results["labels"] and label_source(results),
         "Success means": results.get("success_means"),
         "Stream": STREAM if any("stream" in r for r in results["evaluations"]) else None,
+        "Lost to faults": shortened(", ".join(lost), _LONGEST_LIST),
         "Not measured": "; and ".join(results.get("unavailable", {}).values()),
     }
     return {title: line for title, line in lines.items() if line}

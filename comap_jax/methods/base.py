@@ -9,7 +9,6 @@ from ml_collections import ConfigDict
 
 from comap_jax.data.episodes import Episode
 from comap_jax.data.transcript import Transcript
-from comap_jax.evaluation import metrics
 from comap_jax.inference.requests import Program
 from comap_jax.methods.acting import POLICY, WORLD_MODEL, Actor
 from comap_jax.methods.harness import Harness
@@ -38,9 +37,12 @@ class Method(abc.ABC):
         """Returns the names of its stages, in order."""
 
     @classmethod
-    def evaluates(cls, config: ConfigDict, stage: str) -> bool:
-        """Whether `eval.splits` are played after this stage."""
-        return config.eval.stages == "every" or stage == cls.stages(config)[-1]
+    def evaluated_splits(cls, config: ConfigDict, stage: str) -> list[str]:
+        """Returns the splits that are played after a stage."""
+        settings, stages = config.eval, cls.stages(config)
+        reported = settings.splits if settings.stages == "every" or stage == stages[-1] else ()
+        watches = settings.watch and len(stages) > 1 and "tuning" not in reported
+        return ["tuning", *reported] if watches else list(reported)
 
     @classmethod
     def roles(cls, config: ConfigDict) -> tuple[str, ...]:
@@ -79,9 +81,8 @@ class Method(abc.ABC):
         return self.task_figures(episodes), episodes
 
     def task_figures(self, episodes: Sequence[Episode]) -> Record:
-        """What every method reports of the episodes that the harness has just played."""
-        costs = dataclasses.asdict(self.harness.last_costs)
-        return {**metrics.task_metrics(episodes, self.harness.env), "acting_costs": costs}
+        """What it reports, besides success, of the episodes that the harness has just played."""
+        return {"acting_costs": dataclasses.asdict(self.harness.last_costs)}
 
     def held_out_losses(self, state: State, episodes: Sequence[Episode]) -> Record:
         """Each role's NLL per token on expert episodes."""

@@ -7,6 +7,7 @@ import functools
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import jax
 import tqdm
@@ -19,11 +20,13 @@ from comap_jax.data.episodes import Episode
 from comap_jax.data.packing import Lessons
 from comap_jax.data.tasks import draw_tasks, seed_of
 from comap_jax.envs.base import Environment
-from comap_jax.errors import EnvFault, Stopped, UserError
+from comap_jax.errors import Stopped, UserError, shortened
+from comap_jax.evaluation.summary import printable
 from comap_jax.inference import scheduler
 from comap_jax.inference.engine import Capacity, Engine
-from comap_jax.inference.requests import Costs, Program, Start, T
+from comap_jax.inference.requests import Costs, Program, T
 from comap_jax.methods import waves
+from comap_jax.methods.faults import Attempt, FaultMonitor
 from comap_jax.model.transformer import Transformer, Variables
 from comap_jax.training import stopping
 from comap_jax.training.checkpoints import State
@@ -33,6 +36,7 @@ from comap_jax.training.snapshots import Snapshots
 from comap_jax.training.trainer import Trainer
 from comap_jax.workdir import Record
 
+_FAULT_CHARACTERS = 400
 _WIDENING = 512  # Contexts grow by multiples of this, so that methods share compiled steps.
 
 
@@ -81,6 +85,8 @@ class Harness:
     progress: Progress = dataclasses.field(default_factory=Progress)
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     """What the environment has counted, on all hosts."""
+    faults: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The cause, for each task whose game has failed twice."""
     last_costs: Costs = dataclasses.field(default_factory=Costs)
     """Of the latest call of `play`."""
     extra_context: int = 0
@@ -138,8 +144,8 @@ class Harness:
         """Runs `program(task, first observation)` on each (task, sample); results are in order.
 
         `kind` is their type. Without it they can be neither saved nor shared between hosts.
-        An episode that meets a fault of the environment twice has no result. If that happens to
-        more than a quarter of a wave, and more than `may_lose`, the fault is raised.
+        A step that fails twice ends its episode as a loss, and a task that cannot start has no
+        result. Both are named in `faults`. An outage is raised.
         `slots` takes the place of `rollout.slots`. Without `games` no task is started, and the
         first observation is empty.
         """
@@ -148,23 +154,31 @@ class Harness:
         stopping.stop_if_asked()
         folder, new_engine = self.progress.next_folder(phase), self._engines(state, slots)
         size = self.config.checkpoint.episodes or 8 * self.config.rollout.slots
-        begin = functools.partial(_twice, program) if games else lambda task: program(task, "")
 
         def play_wave(indices: Sequence[int]) -> waves.Wave[T]:
             start, engine, counted = time.monotonic(), new_engine(Costs()), dict(self.env.counts())
             wave: waves.Wave[T] = waves.Wave({}, engine.costs, 0.0)
-            jobs = (
-                scheduler.Job(begin(task), self.seed(task, sample))
-                for task, sample in map(tasks.__getitem__, indices)
-            )
-            for i, result in scheduler.run(engine, jobs, privileged, _give_up_if_asked, self.env):
-                if isinstance(result, EnvFault):
-                    wave.lost.append(indices[i])
-                    if len(wave.lost) > max(min(size, len(tasks)) // 4, may_lose):
-                        raise result
-                    bar.write(f"{tasks[indices[i]][0]} is left out: {result}", file=sys.stderr)
-                else:
-                    wave.results[indices[i]] = result
+
+            def run(programs: dict[int, Program[Any]]) -> Iterator[tuple[int, Any]]:
+                order = list(programs)
+                jobs = (scheduler.Job(programs[i], self.seed(*tasks[i])) for i in order)
+                for i, value in scheduler.run(
+                    engine, jobs, privileged, _give_up_if_asked, self.env
+                ):
+                    yield order[i], value
+
+            ids = {i: tasks[i][0] for i in indices}
+            if games:
+                attempts = self._monitor.play_all(ids, program, run)
+            else:
+                ended = run({i: program(task, "") for i, task in ids.items()})
+                attempts = ((i, Attempt((result,), None, False)) for i, result in ended)
+            for i, (results, fault, _) in attempts:
+                if results:
+                    wave.results[i] = results[0]
+                if fault:
+                    wave.faults[i] = shortened(str(fault), _FAULT_CHARACTERS)
+                    bar.write(printable(f"{ids[i]} is lost: {wave.faults[i]}"), file=sys.stderr)
                 bar.update(jax.process_count())
             wave.counts = {name: n - counted.get(name, 0) for name, n in self.env.counts().items()}
             wave.seconds = time.monotonic() - start
@@ -183,6 +197,7 @@ class Harness:
             for wave in played:
                 self.last_costs.add(wave.costs)
                 self.counts.update(wave.counts)
+                self.faults.update({tasks[i][0]: cause for i, cause in wave.faults.items()})
             self.costs.add(self.last_costs)
         results = {index: result for wave in played for index, result in wave.results.items()}
         return [results[index] for index in sorted(results)]
@@ -235,6 +250,10 @@ class Harness:
 
         return dataclasses.replace(self, log=log)
 
+    @functools.cached_property
+    def _monitor(self) -> FaultMonitor:
+        return FaultMonitor(self.env, self.demonstrations)
+
     def _engines(self, state: State, slots: int | None = None) -> Callable[[Costs], Engine]:
         """Hands the weights over to this host's own mesh, once for all its engines."""
         model, mesh = self.model, self.trainer.mesh
@@ -258,16 +277,6 @@ class Harness:
         spent = {name: n - before[name] for name, n in dataclasses.asdict(self.costs).items()}
         seconds = earlier() + time.monotonic() - start
         self.log({"phase": phase, "seconds": seconds, unit: total, **spent})
-
-
-def _twice(program: Callable[[str, str], Program[T]], task: str) -> Program[T | EnvFault]:
-    """Plays a task, and after a fault once more from its start."""
-    with contextlib.suppress(EnvFault):
-        return (yield from program(task, (yield Start(task))))
-    try:
-        return (yield from program(task, (yield Start(task))))
-    except EnvFault as fault:
-        return fault
 
 
 def _give_up_if_asked() -> None:

@@ -26,8 +26,8 @@ class Wave(msgspec.Struct, Generic[T]):
     costs: Costs
     seconds: float
     format_version: int = FORMAT_VERSION
-    lost: list[int] = []
-    """The episodes that the environment's faults kept from ending."""
+    faults: dict[int, str] = {}
+    """The cause, for each episode whose game failed twice."""
     counts: dict[str, int] = {}
     """What the environment counted meanwhile."""
 
@@ -46,7 +46,7 @@ def play_the_rest(
     kind: type[T],
 ) -> list[Wave[T]]:
     """Returns, on every host, waves that hold each of `count` episodes once."""
-    done = {index for wave in saved for index in (*wave.results, *wave.lost)}
+    done = {index for wave in saved for index in (*wave.results, *wave.faults)}
     share = range(jax.process_index(), count, jax.process_count())
     packed = []
     with contextlib.suppress(Stopped):  # The others are told, below.

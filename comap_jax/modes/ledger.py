@@ -12,6 +12,7 @@ from comap_jax.config import PROMPTING, trains
 from comap_jax.data.demonstrations import demonstrate_all
 from comap_jax.data.episodes import Episode
 from comap_jax.data.tasks import fixed_subset, seed_of, tasks_hash
+from comap_jax.evaluation import metrics
 from comap_jax.inference.requests import Costs
 from comap_jax.methods.base import Method
 from comap_jax.methods.harness import Progress
@@ -101,9 +102,8 @@ class Ledger:
             spent.add(self._costs[use])
         self._results.setdefault("spent_by_stage", {})[stage] = dataclasses.asdict(spent)
         self._hold_out(stage, state)
-        if self._method.evaluates(self._config, stage):
-            for split in self._config.eval.splits:
-                self.evaluate(state, split)
+        for split in self._method.evaluated_splits(self._config, stage):
+            self.evaluate(state, split)
         self._results["stages"].append(stage)
         self.save()
 
@@ -118,12 +118,20 @@ class Ledger:
         key = seed_of(tasks, repeat, settings.temperature, settings.top_p, settings.max_revisions)
         self._harness.progress = Progress(self._workdir.progress / stage / f"evaluation-{key:08x}")
         self._harness.counts.clear()
+        self._harness.faults.clear()
         if hosts.leads():
             self._harness.keep = functools.partial(
                 self._workdir.write_learned, stage, split, repeat
             )
         figures, episodes = self._method.evaluate(state, split, tasks)
-        figures |= {"lost_episodes": len(tasks) - len(episodes), "env": dict(self._harness.counts)}
+        episodes, faults = metrics.one_per_task(episodes, tasks), self._harness.faults
+        lost = {
+            e.task_id: faults[e.task_id] for e in episodes if e.task_id in faults and not e.success
+        }
+        figures = metrics.task_metrics(episodes, self._harness.env) | figures
+        figures |= {"lost_episodes": len(lost), "faults": lost, "env": dict(self._harness.counts)}
+        if split not in settings.splits:
+            figures["watched"] = True
 
         if hosts.leads():
             with folders.staged(self._workdir.benchmark(stage, split, repeat)) as folder:

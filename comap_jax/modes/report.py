@@ -4,6 +4,7 @@ import sys
 
 from ml_collections import ConfigDict
 
+from comap_jax import migrations
 from comap_jax.data.episodes import Episode, read_episodes
 from comap_jax.errors import UserError
 from comap_jax.modes import inputs
@@ -27,6 +28,7 @@ def run(config: ConfigDict, workdir: Workdir) -> None:
         else:
             browser.add(name, episodes)
             example = example or _example(record, episodes)
+    results["evaluations"] = list(map(migrations.current_record, results["evaluations"]))
     write_report(workdir.report, results, workdir.read_metrics(), example, browser)
     print_summary(results, example)
     for note in browser.notes:

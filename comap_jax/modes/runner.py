@@ -20,7 +20,7 @@ from comap_jax.methods.base import Method
 from comap_jax.methods.comap.stages import Comap, players
 from comap_jax.methods.comap.trained import TrainedAgent
 from comap_jax.methods.prompting.base import Prompting
-from comap_jax.modes import assembly, inputs
+from comap_jax.modes import assembly, inputs, trust
 from comap_jax.modes.ledger import Ledger
 from comap_jax.training import checkpoints, hosts, stopping
 from comap_jax.training.checkpoints import State
@@ -34,7 +34,9 @@ def train(
 ) -> None:
     """Runs every stage that the workdir has not finished."""
     stages, finished = method_class(config.method.name).stages(config), workdir.finished_stages()
-    if finished and hosts.leads():  # A kill may have come just after that stage's last write.
+    if (
+        finished and finished[-1] in stages and hosts.leads()
+    ):  # A kill may have come just after that stage's last write.
         storage.remove(workdir.progress / finished[-1])
     if finished and finished[-1] == stages[-1]:
         return
@@ -89,7 +91,8 @@ def load_agent(
     path: str | os.PathLike[str], stage: str | None, overrides: Mapping[str, Any]
 ) -> TrainedAgent:
     workdir = Workdir(os.fspath(path))
-    config = workdir.config_with(inputs.with_absolute_paths(overrides))
+    config = workdir.config_with(named := inputs.with_absolute_paths(overrides))
+    trust.require(config, named)
     inputs.require_comap(config, "load_agent")
     stage, env = inputs.finished_stage(workdir, stage), inputs.open_env(config, splits=())
     inputs.check_unchanged(workdir, inputs.fingerprints(config, env, training=False))

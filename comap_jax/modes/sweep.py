@@ -97,10 +97,7 @@ def _with_shared_start(run: Checked, folder: Location) -> ConfigDict:
 def _stale_splits(run: Checked) -> list[str]:
     """Those on which a finished run was not last evaluated as its config now asks."""
     settings, records = run.config.eval, latest_records(run.workdir.read_results() or {})
-    done = {
-        split: (r["episodes"] + r.get("lost_episodes", 0), r["temperature"], r["top_p"])
-        for split, r in records.items()
-    }
+    done = {split: (r["episodes"], r["temperature"], r["top_p"]) for split, r in records.items()}
     return [
         split
         for split, tasks in run.inputs.tasks.items()

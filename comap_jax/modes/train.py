@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from comap_jax.modes import inputs, process, report
+from comap_jax.modes import inputs, process, report, trust
 from comap_jax.workdir import Workdir
 
 
@@ -11,6 +11,7 @@ def run(config: ConfigDict, workdir: Workdir) -> None:
     if config.init_from and not workdir.finished_stages():
         inputs.origin(config)
     with inputs.for_training(config) as env:
+        trust.record(config)
         fingerprints = inputs.fingerprints(config, env, training=True)
         with process.taking_part(config, workdir) as leads:
             workdir.check_usable(config)  # Again: another run may have come and gone meanwhile.

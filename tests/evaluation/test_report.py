@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from comap_jax import migrations
 from comap_jax.evaluation.report import write_report
 from comap_jax.evaluation.summary import NO_EXAMPLE, print_summary, tables, turns
 
@@ -208,10 +209,11 @@ def test_columns_that_no_stage_fills_are_left_out():
 
 def test_reflexions_trials_stand_beside_its_success(printed):
     figures = {"success_rate": 0.75, "trials": 12, "first_trial_success_rate": 0.25}
-    results = make_results() | {"evaluations": [{"stage": "a", "split": "b", **figures}]}
+    record = migrations.current_record({"stage": "a", "split": "b", **figures})
+    results = make_results() | {"evaluations": [record]}
     (table,) = tables(results)
-    assert [column.title for column in table.columns] == ["Success", "Trials", "First trial"]
-    assert ["a", "75.0%", "12", "25.0%"] in map(str.split, printed(results).splitlines())
+    assert [column.title for column in table.columns] == ["Success", "Trials", "Best of trials"]
+    assert ["a", "25.0%", "12", "75.0%"] in map(str.split, printed(results).splitlines())
 
 
 def test_only_revised_steps_show_their_reflection():

@@ -217,10 +217,12 @@ def test_the_newest_evaluation_of_the_last_stage_counts():
     }
 
 
-def test_a_lost_episode_is_left_out_for_everyone(tmp_path):
+def test_an_episode_that_an_earlier_release_left_out_is_a_failure(tmp_path):
     a = store(tmp_path / "a", (1, 0, 0, 1), COMAP)
     b = store(tmp_path / "b", (1, 0, 0), record={"lost_episodes": 1})
-    assert {(x["tasks"], float(x["success"])) for x in rows(a, b).values()} == {("3", 1 / 3)}
+    found = {name: (x["tasks"], float(x["success"])) for name, x in rows(a, b).items()}
+    assert found == {"comap": ("4", 0.5), "sft": ("4", 0.25)}
+    assert float(rows(b)["sft"]["success"]) == 0.25
     assert f"{b} lost 1" in compared(a, b).notes[0]
 
 
@@ -266,22 +268,25 @@ def test_a_real_run(smoke_run):
     assert float(line["training_trained_tokens"]) == stored["costs"]["training"]["trained_tokens"]
 
 
-def test_reflexions_first_trial_is_apart(tmp_path):
-    """It wins the first task at once, the next two later, and the last, which another run lost."""
-    notes = {"task/0": [], "task/1": ["a"], "task/2": ["a", ""], "task/3": ["a", "b"], "task/4": []}
-    record = {"trials": 3, "first_trial_success_rate": 0.4, "notes": notes}
+@pytest.mark.parametrize("stores_last_trials", [False, True])
+def test_reflexion_stands_with_its_first_trial(tmp_path, stores_last_trials):
+    """It wins the first task at once, and the next two later."""
+    notes = {"task/0": [], "task/1": ["a"], "task/2": ["a", ""], "task/3": ["a", "b"]}
+    record, won = {"trials": 3, "first_trial_success_rate": 0.25, "notes": notes}, (1, 1, 1, 0)
+    if not stores_last_trials:
+        record["won_at_trial"], won = {"task/0": 1, "task/1": 2, "task/2": 3}, (1, 0, 0, 0)
+        record["best_of_n_success_rate"] = 0.75
     settings = {"method.name": "reflexion", "reflexion.trials": 3}
     folders = [
-        store(tmp_path / "a", (1, 1, 1, 0, 1), settings, record=record),
-        store(tmp_path / "b", (1, 0, 0, 0), record={"lost_episodes": 1}),
-        store(tmp_path / "c", (1, 1, 0, 1, 0), COMAP),
+        store(tmp_path / "a", won, settings, record=record),
+        store(tmp_path / "b", (1, 0, 0, 0)),
+        store(tmp_path / "c", (1, 1, 0, 1), COMAP),
     ]
     text, lines = writing.markdown(compared(*folders)), rows(*folders)
-    ours, alike = lines["reflexion, 3 trials"], lines["sft"]
     for key in (name + end for name in ("success", "difference") for end in ("", "_low", "_high")):
-        assert (ours[f"first_trial_{key}"], alike[f"first_trial_{key}"]) == (alike[key], "")
-    assert "| reflexion, 3 trials | 1 | 75.0 |" in text
-    assert "| reflexion, trial 1 of 3 | 1 | 25.0 | 4.6 to 69.9 | - | -50.0 | -100.0 to " in text
+        assert lines["reflexion"][key] == lines["sft"][key]
+    assert "| reflexion | 1 | 25.0 |" in text
+    assert "| reflexion, best of 3 trials | 1 | 75.0 |" in text
 
 
 def test_sopr_is_only_ever_a_judges(tmp_path):

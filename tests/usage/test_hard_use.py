@@ -63,19 +63,19 @@ def written(monkeypatch, tmp_path):
 def test_faults_are_counted_apart_and_awkward_observations_are_kept_whole(written, tmp_path):
     keys = [f"env.name={written(HOSTILE)}", "env.timeout=0.5", "env.max_steps=2", "rounds.count=0"]
     keys += f"data.demonstrations={EXAMPLES / 'switchboard.jsonl'}", "eval.splits=test"
-    flags = [f"--config.{key}" for key in (*keys, "eval.stages=last")]
+    flags = [f"--config.{key}" for key in (*keys, "eval.watch=false")]
     assert main(["--config=smoke", "--workdir=mes résultats", *flags]) == 0
 
     run = tmp_path / "mes résultats"
     (record,) = results(run)["evaluations"]
     assert (record["stage"], record["episodes"], record["lost_episodes"]) == (
         "reflection_init",
-        6,
+        8,
         2,
     )
     assert record["acting_costs"]["env_faults"] == 4
     episodes = {e.task_id: e for e in read_episodes(run / "episodes/reflection_init/test.jsonl")}
-    assert record["success_rate"] == sum(e.success for e in episodes.values()) / 6
+    assert record["success_rate"] == sum(e.success for e in episodes.values()) / 8
     assert episodes["test/2"].steps[0].observation.endswith(" lamp" * 210_000)
     assert episodes["test/3"].steps[0].observation.endswith(CONTROL)
     assert (run / "report.html").stat().st_size < 500_000

@@ -23,7 +23,7 @@ def distinct_seeds(runs: Sequence[Run]) -> list[Run]:
 
 
 def common_tasks(runs: Sequence[Run], split: str) -> list[str]:
-    """All were set the same tasks, of which an environment's faults may have cost them some."""
+    """Returns the tasks that all runs were set. One that none has an episode of gets no name."""
     first, seen = runs[0], set(runs[0].evaluations[split].by_task)
     for run in runs[1:]:
         seen.update(run.evaluations[split].by_task)
@@ -31,14 +31,12 @@ def common_tasks(runs: Sequence[Run], split: str) -> list[str]:
             raise UserError(
                 f"{first.path} and {run.path} cannot share the column {run.env} {split}: {cause}."
             )
-    if tasks := sorted(seen.intersection(*(run.evaluations[split].by_task for run in runs))):
-        return tasks
-    raise UserError(f"On {first.env} {split}, each task was lost by some run.")
+    return sorted(seen) + [""] * (first.evaluations[split].record["episodes"] - len(seen))
 
 
 def _unlike(a: Run, b: Run, split: str, tasks_seen: int) -> str | None:
     ours, theirs = a.evaluations[split], b.evaluations[split]
-    sizes = [len(each.by_task) + each.lost for each in (ours, theirs)]
+    sizes = [each.record["episodes"] for each in (ours, theirs)]
     if a.max_steps != b.max_steps:
         return f"their step limits are {a.max_steps} and {b.max_steps}"
     if a.success_means != b.success_means:
@@ -51,7 +49,8 @@ def _unlike(a: Run, b: Run, split: str, tasks_seen: int) -> str | None:
     if tasks_seen > sizes[0]:
         return "they played different tasks"
     both = sorted(ours.by_task.keys() & theirs.by_task.keys())
-    if not (unlike := [t for t in both if ours.by_task[t].opening != theirs.by_task[t].opening]):
+    openings = {t: {ours.by_task[t].opening, theirs.by_task[t].opening} - {None} for t in both}
+    if not (unlike := [task for task in both if len(openings[task]) > 1]):
         return None
     for key in filter(_describes_game, a.settings | b.settings):
         if a.settings.get(key) != b.settings.get(key):
@@ -71,7 +70,7 @@ def judges(runs: Sequence[Run], split: str) -> list[str]:
     return sorted({f"{f.get('judge_model')} (prompt {f.get('judge_prompt')})" for f in judged})
 
 
-def remarks(runs: Sequence[Run], split: str, tasks: int) -> Iterable[str]:
+def remarks(runs: Sequence[Run], split: str) -> Iterable[str]:
     env, names = runs[0].env, judges(runs, split)
     if len(names) > 1:
         yield f"SoPR on {env} {split} is left out, since its judges differ: {', '.join(names)}."
@@ -81,11 +80,8 @@ def remarks(runs: Sequence[Run], split: str, tasks: int) -> Iterable[str]:
         yield f"On {env} {split}, {again} of the runs had several evaluations. The last counts."
     for run in runs:
         evaluation = run.evaluations[split]
-        if evaluation.lost:
-            yield (
-                f"{run.path} lost {evaluation.lost} of its episodes on {split} to faults. "
-                f"Success and reward there are over the {tasks} tasks that every run played."
-            )
+        if lost := evaluation.record.get("lost_episodes"):
+            yield f"{run.path} lost {lost} of its episodes on {split} to faults: they are failures."
         if "stream" in evaluation.record:
             yield (
                 f"{run.settings['method.name']} learns from the rewards of the evaluated tasks as "

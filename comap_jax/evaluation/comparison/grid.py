@@ -11,7 +11,7 @@ from comap_jax.errors import UserError, unknown
 from comap_jax.evaluation.comparison import fairness, intervals
 from comap_jax.evaluation.comparison.intervals import Estimate, Outcomes
 from comap_jax.evaluation.comparison.rows import Row, name_rows
-from comap_jax.evaluation.comparison.runs import Found, Run
+from comap_jax.evaluation.comparison.runs import Found, Played, Run
 from comap_jax.evaluation.summary import is_present
 
 MAX_ROWS, MAX_COLUMNS = 100, 48
@@ -37,12 +37,12 @@ class Cell:
 
     runs: list[Run]
     success: Estimate
-    reward: float
+    reward: float | None
     reference: Row | None
     difference: Estimate | None
     trials: int | None
-    first_trial: Estimate | None
-    first_trial_difference: Estimate | None
+    best_of_n: Estimate | None
+    """Success in any of the `trials`. All other figures are the first trial's."""
     own: dict[str, float | None]
     training: dict[str, float | None]
     """For one run."""
@@ -115,31 +115,31 @@ def _column(
     by_row = {row: fairness.distinct_seeds(runs) for row, runs in by_row.items()}
     runs = [run for seeds in by_row.values() for run in seeds]
     tasks = fairness.common_tasks(runs, split)
-    notes += fairness.remarks(runs, split, len(tasks))
+    notes += fairness.remarks(runs, split)
 
     def outcomes(row: Row, field: str = "success") -> Outcomes:
         played = [run.evaluations[split].by_task for run in by_row[row]]
-        return np.array([[getattr(each[t], field) for t in tasks] for each in played], dtype=float)
+        values = [[getattr(each.get(t, Played()), field) for t in tasks] for each in played]
+        return np.array(values, dtype=float)
 
-    def difference(row: Row, other: Row, field: str = "success") -> Estimate:
+    def difference(row: Row, other: Row) -> Estimate:
         ours, theirs = ([run.seed for run in by_row[each]] for each in (row, other))
-        return intervals.difference(outcomes(row, field), outcomes(other), ours == theirs)
+        return intervals.difference(outcomes(row), outcomes(other), ours == theirs)
 
     cells, one_judge = {}, len(fairness.judges(runs, split)) < 2
     for row, seeds in by_row.items():
         records = [run.evaluations[split].record for run in seeds]
         other = references[row] if references.get(row) in by_row else None
         own = _means([r.get("env", {}) for r in records], OWN_FIGURES)
-        trials, first = records[0].get("trials"), "at_first_trial"
+        trials = records[0].get("trials")
         cells[row] = Cell(
             runs=seeds,
             success=intervals.rate(outcomes(row)),
-            reward=float(outcomes(row, "reward").mean()),
+            reward=_mean(outcomes(row, "reward").ravel().tolist()),
             reference=other,
             difference=difference(row, other) if other and other != row else None,
             trials=trials,
-            first_trial=intervals.rate(outcomes(row, first)) if trials else None,
-            first_trial_difference=difference(row, other, first) if trials and other else None,
+            best_of_n=intervals.rate(outcomes(row, "in_any_trial")) if trials else None,
             own=own if one_judge else own | {"sopr": None},
             training=_means([run.training_costs for run in seeds], TRAINING_COSTS),
             acting=_means([_acting_costs(run, split) for run in seeds], ACTING_COSTS),

@@ -41,13 +41,15 @@ def plots(comparison: Comparison) -> dict[str, bytes]:
 
 def _success(comparison: Comparison) -> Figure:
     caption = "Success (%), with 95% intervals: over tasks and seeds, or if dotted, tasks alone"
+    if any(cell.trials for column in comparison.columns for cell in column.cells.values()):
+        caption += ".\nA ring is the best of several trials"
     figure, panels = _by_column(comparison, caption)
     for axes, column in zip(panels, comparison.columns, strict=True):
         axes.set_xlim(-3, 103)
         for row, cell in column.cells.items():
             _estimate(axes, y := comparison.rows.index(row), cell.success, len(cell.runs))
-            if cell.first_trial is not None:
-                _estimate(axes, y, cell.first_trial, len(cell.runs), first_trial=True)
+            if cell.best_of_n is not None:
+                _estimate(axes, y, cell.best_of_n, len(cell.runs), ring=True)
     return figure
 
 
@@ -65,8 +67,6 @@ def _differences(comparison: Comparison) -> Figure:
                 _estimate(axes, y, cell.difference, seeds)
             else:
                 axes.plot(0, y, "s", color="black")
-            if cell.first_trial_difference:
-                _estimate(axes, y, cell.first_trial_difference, seeds, first_trial=True)
     return figure
 
 
@@ -97,8 +97,6 @@ def _bars(
 
 
 def _by_column(comparison: Comparison, caption: str) -> tuple[Figure, list[Axes]]:
-    if any(cell.trials for column in comparison.columns for cell in column.cells.values()):
-        caption += ".\nA ring is the first trial"
     return _panels(comparison, list(map(_title, comparison.columns)), caption)
 
 
@@ -121,11 +119,9 @@ def _panels(
     return figure, panels
 
 
-def _estimate(
-    axes: Axes, y: float, estimate: Estimate, seeds: int, first_trial: bool = False
-) -> None:
+def _estimate(axes: Axes, y: float, estimate: Estimate, seeds: int, ring: bool = False) -> None:
     mean, *ends = (100 * value for value in estimate)
-    y, color, face = (y + 0.35, "C1", "none") if first_trial else (y, "C0", "C0")
+    y, color, face = (y + 0.35, "C1", "none") if ring else (y, "C0", "C0")
     axes.plot(ends, [y, y], "-" if seeds > 1 else ":", color=color)
     axes.plot(mean, y, "o", color=color, markerfacecolor=face)
 

@@ -8,7 +8,7 @@ from comap_jax.config import ABLATIONS, KEYS, METHODS, PROMPTING, shapes_warm_st
 from comap_jax.evaluation.comparison.runs import Run, Settings
 
 _LONGEST_INLINE = 48
-_NAMED = "method.name", "method.ablations", "model.name", "trials", "reflexion.trials"
+_NAMED = "method.name", "method.ablations", "model.name"
 Changes = tuple[tuple[str, Any], ...]
 
 
@@ -48,7 +48,6 @@ def name_rows(runs: Sequence[Run]) -> Naming:
         method, model = _method(values), values["model.name"]
         parts = [
             method,
-            values["trials"] and f"{values['trials']} trials",
             model if len(models) > 1 else "",
             short.get(changed) or _spell(changed),
         ]
@@ -60,7 +59,7 @@ def _on_split(run: Run, split: str) -> Settings:
     """How an evaluation sampled is in its record: the config's keys for it may have changed."""
     record = run.evaluations[split].record
     sampling = {f"eval.{key}": record[key] for key in ("temperature", "top_p")}
-    return {**run.settings, **sampling, "trials": record.get("trials")}
+    return {**run.settings, **sampling}
 
 
 def _scope(key: str, values: Settings) -> str:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
+from comap_jax import migrations
 from comap_jax.config import REFINING, ablated, calibrates, defines_run, flatten
 from comap_jax.data.episodes import read_episodes
 from comap_jax.data.tasks import seed_of, tasks_hash
@@ -24,20 +26,18 @@ _PRICE_LIMIT = re.compile(r", and price lower than [\d.]+ dollars")
 
 
 class Played(NamedTuple):
-    success: bool
-    at_first_trial: bool
-    reward: float
-    opening: int
+    """One task's result. The defaults are those of a task that could not be played."""
+
+    success: bool = False
+    in_any_trial: bool = False
+    reward: float = 0.0
+    opening: int | None = None
     """A hash of what stays the same in a task's first observation."""
 
 
 class Evaluation(NamedTuple):
     record: Record
     by_task: dict[str, Played]
-
-    @property
-    def lost(self) -> int:
-        return self.record.get("lost_episodes", 0)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -93,8 +93,9 @@ def is_last(stage: str, config: ConfigDict) -> bool:
 
 
 def latest_records(results: Record) -> dict[str, Record]:
-    """For each split, the newest evaluation of the last stage."""
-    return {r["split"]: r for r in results["evaluations"] if r["stage"] == results["stages"][-1]}
+    """For each reported split, the newest evaluation of the last stage."""
+    last = (r for r in results["evaluations"] if r["stage"] == results["stages"][-1])
+    return {r["split"]: migrations.current_record(r) for r in last if not r.get("watched")}
 
 
 def env_name(config: ConfigDict) -> str:
@@ -154,15 +155,16 @@ def _evaluation(workdir: Workdir, config: ConfigDict, record: Record) -> Evaluat
     episodes = read_episodes(path)
     if tasks_hash([episode.task_id for episode in episodes]) != record["tasks_hash"]:
         raise UserError(f"{path} does not hold the tasks that results.json reports on.")
-    played = {
-        e.task_id: Played(
-            bool(e.success),
-            bool(e.success) and not ("trials" in record and record["notes"][e.task_id]),
-            float(e.reward),
-            _opening(config, e.initial_observation),
+    played = {}
+    for e in episodes:
+        # Without `won_at_trial`, an episode is its task's last trial. Each other has a note.
+        is_retry = "won_at_trial" not in record and bool(record.get("notes", {}).get(e.task_id))
+        played[e.task_id] = Played(
+            e.success and not is_retry,
+            e.success or e.task_id in record.get("won_at_trial", ()),
+            math.nan if is_retry else e.reward,
+            _opening(config, e.initial_observation) if e.steps else None,
         )
-        for e in episodes
-    }
     return Evaluation(record, played)
 
 

@@ -85,9 +85,9 @@ def _overview(comparison: Comparison) -> Table:
             cell, heading = column.cells[row], (column.env, column.split)
             entries.setdefault(row.label, {})[heading] = _number(cell.success.mean, 100)
             entries[row.label][column.env, f"{column.split} SoPR"] = _number(cell.own["sopr"], 100)
-            if cell.first_trial is not None:
-                first = entries.setdefault(_first_trial(row, cell), {})
-                first[heading] = _number(cell.first_trial.mean, 100)
+            if cell.best_of_n is not None:
+                best = entries.setdefault(_best_of_n(row, cell), {})
+                best[heading] = _number(cell.best_of_n.mean, 100)
     meanings = dict.fromkeys(f"{c.env}: {c.success_means}" for c in comparison.columns)
     title = f"Success in percent, as the mean over seeds. It means, on {'; on '.join(meanings)}"
     return _table(title, entries, headings)
@@ -98,18 +98,15 @@ def _details(column: Column) -> Table:
     for row, cell in column.cells.items():
         entries[row.label] = {
             **_success(cell, cell.success),
-            ("Mean", "reward"): f"{cell.reward:.3f}",
+            ("Mean", "reward"): ABSENT if cell.reward is None else f"{cell.reward:.3f}",
             **{
                 ("", title): _number(cell.own[key], factor)
                 for key, (title, factor) in OWN_FIGURES.items()
             },
             **_difference(cell.difference, "reference" if cell.reference == row else ABSENT),
         }
-        if cell.first_trial is not None:
-            entries[_first_trial(row, cell)] = {
-                **_success(cell, cell.first_trial),
-                **_difference(cell.first_trial_difference),
-            }
+        if cell.best_of_n is not None:
+            entries[_best_of_n(row, cell)] = _success(cell, cell.best_of_n)
     title = (
         f"{column.env} {column.split}: {column.tasks:,} tasks of at most {column.max_steps} steps. "
         f"Success: {column.success_means}"
@@ -165,8 +162,8 @@ def _table(
     return Table(title, shown, rows)
 
 
-def _first_trial(row: Row, cell: Cell) -> str:
-    return row.label.replace(f"{cell.trials} trials", f"trial 1 of {cell.trials}", 1)
+def _best_of_n(row: Row, cell: Cell) -> str:
+    return f"{row.label}, best of {cell.trials} trials"
 
 
 def _number(value: float | None, factor: float, sign: str = "") -> str:

@@ -19,7 +19,7 @@ from comap_jax.evaluation.comparison.tables import INTERVALS, Table, tables
 from comap_jax.evaluation.summary import printable
 from comap_jax.workdir import Record
 
-CSV_VERSION = 1
+CSV_VERSION = 2
 CSV_START = b"format_version,row,"
 _LATEX = {
     **{c: f"\\{c}" for c in "#$%&_{}"},
@@ -122,10 +122,9 @@ def _record(row: Row, column: Column, cell: Cell) -> Record:
         "mean_reward": cell.reward,
         **cell.own,
         "trials": cell.trials,
-        **_with_ends("first_trial_success", cell.first_trial),
+        **_with_ends("best_of_n_success", cell.best_of_n),
         "reference": cell.reference and cell.reference.label,
         **_with_ends("difference", cell.difference),
-        **_with_ends("first_trial_difference", cell.first_trial_difference),
         **{f"training_{key}": cost for key, cost in cell.training.items()},
         "training_costs_complete": cell.has_all_costs,
         **{f"acting_{key}": cost for key, cost in cell.acting.items()},

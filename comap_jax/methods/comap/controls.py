@@ -58,7 +58,7 @@ def figures(tasks: Sequence[str], episodes: Sequence[Episode], costs: Costs) -> 
     """Enough to pair a way of acting with another, task by task. A lost episode is not won."""
     won = {episode.task_id for episode in episodes if episode.success}
     return {
-        "success_rate": metrics.mean(episode.success for episode in episodes),
+        "success_rate": metrics.success_rate(episodes, tasks),
         "tokens": costs.prompt_tokens + costs.generated_tokens,
         "failed": [task for task in tasks if task not in won],
     }

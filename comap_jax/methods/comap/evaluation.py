@@ -81,7 +81,7 @@ def evaluate(
     adopted = np.asarray(world_state_gate(accuracies, adoption_threshold(h.config.method)))
     record = {
         **task_figures,
-        "draft_only_success_rate": metrics.mean(episode.success for episode in drafts),
+        "draft_only_success_rate": metrics.success_rate(drafts, tasks),
         "delta_f1": metrics.mean(accuracies),
         "copy_delta_f1": metrics.mean(f1 for review in reviews for f1 in review.copies),
         "change_nll": h.trainer.nll(state[WORLD_MODEL], [review.changes for review in reviews]),

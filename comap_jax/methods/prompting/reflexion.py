@@ -1,12 +1,11 @@
 """Reflexion (arXiv 2303.11366): after a failed trial, write a note, and try the task again."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.data.tokens import Tokens
-from comap_jax.data.transcript import History
-from comap_jax.evaluation import metrics
 from comap_jax.inference.requests import Act, Generate, Program, Start
 from comap_jax.methods.acting import POLICY
 from comap_jax.methods.prompting.agent import Agent
@@ -22,7 +21,7 @@ _REVIEW = (
 )
 
 
-class Trials(NamedTuple):
+class Retries(NamedTuple):
     last: Episode
     notes: list[str]
     """One for each earlier trial."""
@@ -34,25 +33,10 @@ class Reflexion(Prompting):
         note = len(encode(_NOTE) + encode(_GAP)) + settings.note_tokens
         return settings.notes * note + len(encode(_REVIEW)) + settings.note_tokens
 
-    def trials(self, task: str, opening: str) -> Program[Trials]:
-        settings, chat = self.config.reflexion, self.harness.chat
-        notes: list[Tokens] = []
-        while True:
-            recalled = [
-                chat.encode(_NOTE) + n + chat.encode(_GAP) for n in notes[-settings.notes :]
-            ]
-            agent = self.agent(opening, notes=sum(recalled, ()))
-            episode, history = yield from self.trial(agent, task, opening)
-            if episode.success or len(notes) + 1 == settings.trials:
-                return Trials(episode, [chat.decode(note) for note in notes])
-            prompt = agent.asking(history, chat.encode(_REVIEW))
-            note = yield Generate(
-                POLICY, prompt, settings.note_tokens, agent.temperature, agent.top_p
-            )
-            notes.append(note.tokens)
-            opening = yield Start(task)
+    def episode(self, task: str, opening: str) -> Program[Episode]:
+        return self.trial(self.agent(opening), task, opening)
 
-    def trial(self, agent: Agent, task: str, opening: str) -> Program[tuple[Episode, History]]:
+    def trial(self, agent: Agent, task: str, opening: str) -> Program[Episode]:
         """Plays ReAct until the game ends, the steps run out, or the agent is stuck."""
         history, steps, reward = self.transcript.start(opening), [], 0.0
         for _ in range(self.harness.max_steps):
@@ -63,28 +47,55 @@ class Reflexion(Prompting):
             history = self.transcript.extend(history, choice.chosen.tokens, outcome.observation)
             if outcome.done or _stuck(steps, self.config.reflexion.repeats):
                 break
-        return Episode(task, outcome.success, reward, opening, tuple(steps)), history
+        return Episode(task, outcome.success, reward, opening, tuple(steps))
 
-    def episode(self, task: str, opening: str) -> Program[Episode]:
-        return (yield from self.trials(task, opening)).last
+    def retry(self, episode: Episode, opening: str) -> Program[Retries]:
+        """Writes a note on each failed trial and plays again, until one wins or none is left."""
+        settings, chat = self.config.reflexion, self.harness.chat
+        agent, notes = self.agent(episode.initial_observation), list[Tokens]()
+        while not episode.success and len(notes) + 1 < settings.trials:
+            *_, (history, reply, step) = self.transcript.replay(episode)
+            history = self.transcript.extend(history, reply.tokens, step.observation)
+            prompt = agent.asking(history, chat.encode(_REVIEW))
+            note = yield Generate(
+                POLICY, prompt, settings.note_tokens, agent.temperature, agent.top_p
+            )
+            if notes:
+                opening = yield Start(episode.task_id)
+            notes.append(note.tokens)
+            recalled = [
+                chat.encode(_NOTE) + n + chat.encode(_GAP) for n in notes[-settings.notes :]
+            ]
+            agent = self.agent(opening, notes=sum(recalled, ()))
+            episode = yield from self.trial(agent, episode.task_id, opening)
+        return Retries(episode, [chat.decode(note) for note in notes])
 
     def evaluate(
         self, state: State, split: str, tasks: Sequence[str]
     ) -> tuple[Record, list[Episode]]:
-        """The episodes are each task's last trial, so `success_rate` counts a win in any."""
-        h, samples = self.harness, [(task, 0) for task in tasks]
-        played = h.play(f"{split}/trials", state, samples, self.trials, kind=Trials)
-        by_trial = [
-            metrics.mean(last.success and len(notes) <= failures for last, notes in played)
-            for failures in range(self.config.reflexion.trials)
-        ]
-        episodes = [last for last, _ in played]
-        record = {
-            **self.task_figures(episodes),
-            "trials": len(by_trial),
+        """The episodes, and so `success_rate`, are the first trial's, as with any other method."""
+        h, trials = self.harness, self.config.reflexion.trials
+        record, episodes = super().evaluate(state, split, tasks)
+        failed = {e.task_id: e for e in episodes if not e.success and trials > 1}
+        retries = h.play(
+            f"{split}/retries",
+            state,
+            [(task, 1) for task in failed],
+            lambda task, opening: self.retry(failed[task], opening),
+            kind=Retries,
+        )
+        h.keep({"last_trials": [last.to_json() for last, _ in retries]})
+        won_at = {e.task_id: 1 for e in episodes if e.success}
+        won_at |= {last.task_id: len(notes) + 1 for last, notes in retries if last.success}
+        by_trial = [sum(n <= i + 1 for n in won_at.values()) / len(tasks) for i in range(trials)]
+        record |= {
+            "trials": trials,
             "first_trial_success_rate": by_trial[0],
+            "best_of_n_success_rate": by_trial[-1],
             "success_by_trial": by_trial,
-            "notes": {last.task_id: notes for last, notes in played},
+            "won_at_trial": won_at,
+            "retry_costs": dataclasses.asdict(h.last_costs),
+            "notes": {task: [] for task in tasks} | {e.task_id: notes for e, notes in retries},
         }
         return record, episodes
 

@@ -36,7 +36,7 @@ def workload(config: ConfigDict, sizes: Sizes, length: float) -> dict[str, Steps
     stages = stages[stages.index(sizes.inherited) :] if sizes.inherited else stages
     work = {}
     for stage in stages:
-        is_evaluated = Comap.evaluates(config, stage)
+        is_evaluated = bool(Comap.evaluated_splits(config, stage))
         steps = _evaluation(stage, is_evaluated * sizes.evaluated_episodes * length)
         if stage != sizes.inherited:
             for activity, count in _training(config, sizes, stage, length).items():

@@ -19,11 +19,11 @@ def test_a_note_reaches_the_next_trial_and_wins_it():
 
     (review,) = filter(reviewing, asked)
     assert review.last.startswith("cell -6")
-    assert [step.observation for step in episode.steps] == ["cell 1", "cell 2", "cell 3"]
+    assert prompted.actions(episode) == ["left"] * 6
     assert len(asked[7].turns) == 1  # Of the first trial, only the note is left.
-    assert (record["success_rate"], record["first_trial_success_rate"]) == (1, 0)
+    assert (record["success_rate"], record["best_of_n_success_rate"]) == (0, 1)
     assert record["notes"] == {"tuning/0": ["Do not go left."]}
-    assert record["acting_costs"]["env_steps"] == 6 + 3
+    assert (record["acting_costs"]["env_steps"], record["retry_costs"]["env_steps"]) == (6, 3)
 
 
 def test_a_trial_sees_the_last_three_notes_and_none_follows_the_last_trial():
@@ -51,7 +51,7 @@ def test_success_is_reported_by_trial_and_notes_stay_with_their_task():
     record, episodes, _ = prompted.evaluate(method, ["0", "2", "02", "3"])
 
     assert (record["trials"], record["success_by_trial"]) == (3, [0.25, 0.25, 0.75])
-    assert (record["first_trial_success_rate"], record["success_rate"]) == (0.25, 0.75)
+    assert (record["success_rate"], record["best_of_n_success_rate"]) == (0.25, 0.75)
     assert prompted.actions(episodes[3]) == ["wait"] * 4  # Stuck, before the limit of 6.
 
 

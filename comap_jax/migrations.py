@@ -1,0 +1,39 @@
+"""Brings what earlier releases stored into today's form. The stored files stay as they are."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from comap_jax.config import flatten
+from comap_jax.errors import UserError
+
+CONFIG_VERSION = 2
+
+
+def current_config(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a stored config by dotted key, with the defaults of its day spelled out."""
+    values, version = dict(flatten(manifest["config"])), manifest.get("config_version", 1)
+    if version not in range(1, CONFIG_VERSION + 1):
+        raise UserError(
+            f"The run has config version {version!r}. This release reads 1 to {CONFIG_VERSION}."
+        )
+    if version < 2:
+        values["eval.watch"] = False
+    return values
+
+
+def current_record(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns an evaluation with its rates over all tasks, and over each task's first trial."""
+    record = dict(record)
+    if "trials" in record and "best_of_n_success_rate" not in record:
+        # Its episodes were each task's last trial, so their other figures are not the first's.
+        record["best_of_n_success_rate"] = record["success_rate"]
+        record["success_rate"] = record["first_trial_success_rate"]
+        record |= dict.fromkeys(("success_ci95", "mean_reward", "mean_steps"))
+    if "faults" not in record and (lost := record.get("lost_episodes")):
+        # Lost episodes were left out of the file and of the denominator.
+        played = record["episodes"] / (record["episodes"] + lost)
+        for key in "success_rate", "best_of_n_success_rate", "mean_reward":
+            if record.get(key) is not None:
+                record[key] *= played
+        record |= {"episodes": record["episodes"] + lost, "success_ci95": None}
+    return record
