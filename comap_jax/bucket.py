@@ -10,7 +10,7 @@ from typing import Any
 
 from etils import epath
 
-from comap_jax.errors import UserError, missing_extra
+from comap_jax.errors import UserError, causes, missing_extra
 
 SCHEME = "gs://"
 
@@ -91,4 +91,21 @@ def _request(path: epath.Path) -> Iterator[Any]:
     except FileNotFoundError as error:
         raise FileNotFoundError(f"No such bucket or object: {path}") from error
     except Exception as error:  # gcsfs, aiohttp and google-auth each have their own classes.
-        raise OSError(f"{path}: {type(error).__name__}: {error}") from error
+        kind = PermissionError if _is_refusal(error) else OSError
+        raise kind(f"{path}: {type(error).__name__}: {error}") from error
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether the user's credentials or settings were refused, which no retry would change."""
+    from gcsfs.retry import HttpError, NonRetryableError
+    from google.auth.exceptions import TransportError
+
+    chain = causes(error)
+    # gcsfs reports a 401 also when the server that renews a token is down.
+    if any(isinstance(e, TransportError) or getattr(e, "retryable", False) for e in chain):
+        return False
+    return (
+        isinstance(error, NonRetryableError)
+        or str(error).startswith("Forbidden")  # It has no class for a 403.
+        or any(isinstance(e, HttpError) and e.code in (400, 401) for e in chain)
+    )

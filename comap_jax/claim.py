@@ -14,7 +14,7 @@ import filelock
 from etils import epath
 
 from comap_jax import bucket, storage
-from comap_jax.errors import UserError
+from comap_jax.errors import UserError, explained
 from comap_jax.periodic import every
 
 FORMAT_VERSION = 1
@@ -28,12 +28,12 @@ _LOCK = ".lock"
 def claim(folder: storage.Location) -> Iterator[None]:
     """Holds the folder. The claim of a process that was killed is no obstacle."""
     with contextlib.ExitStack() as stack:
-        try:
-            stack.enter_context(_locked(folder) if isinstance(folder, Path) else _leased(folder))
-        except filelock.Timeout as error:
-            raise _in_use(folder) from error
-        except OSError as error:
-            raise UserError(f"Cannot write to {folder}: {error}") from error
+        with explained(f"Cannot write to {folder}"):
+            hold = _locked(folder) if isinstance(folder, Path) else _leased(folder)
+            try:
+                stack.enter_context(hold)
+            except filelock.Timeout as error:
+                raise _in_use(folder) from error
         yield
 
 

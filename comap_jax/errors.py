@@ -1,13 +1,24 @@
 """The errors that end a command without a traceback."""
 
+import contextlib
 import difflib
+import errno
 import importlib.metadata
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 SURROGATE = re.compile(r"[\ud800-\udfff]")
 """Half of a character, which JSON can spell and no tokenizer takes."""
+
+_BAD_PATH = (
+    FileExistsError,
+    FileNotFoundError,
+    IsADirectoryError,
+    NotADirectoryError,
+    PermissionError,
+)
+_BAD_PATH_CODES = errno.ELOOP, errno.ENAMETOOLONG, errno.EROFS
 
 
 class UserError(Exception):
@@ -24,6 +35,25 @@ class Stopped(KeyboardInterrupt):
     def __init__(self, signal: int) -> None:
         super().__init__(signal)
         self.signal = signal
+
+
+def is_bad_path(error: BaseException) -> bool:
+    """Whether a path is wrong or forbidden, so that trying again cannot help."""
+    return isinstance(error, _BAD_PATH) or getattr(error, "errno", None) in _BAD_PATH_CODES
+
+
+@contextlib.contextmanager
+def explained(failure: str) -> Iterator[None]:
+    """Puts `failure` before an OSError's message. Only a bad path becomes a UserError."""
+    try:
+        yield
+    except OSError as error:
+        raise (UserError if is_bad_path(error) else OSError)(f"{failure}: {error}") from error
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """Returns `error` and all that it was raised from, outermost first."""
+    return [error, *causes(error.__cause__)] if error.__cause__ else [error]
 
 
 def missing_extra(feature: str, extra: str) -> UserError:

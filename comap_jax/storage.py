@@ -1,4 +1,7 @@
-"""Files on a local disk or in a Cloud Storage bucket."""
+"""Files on a local disk or in a Cloud Storage bucket.
+
+Every failure is an OSError. `errors.is_bad_path` tells a user's mistake from an outage.
+"""
 
 import contextlib
 import os

@@ -10,7 +10,7 @@ import filelock
 import safetensors
 from ml_collections import ConfigDict
 
-from comap_jax.errors import UserError
+from comap_jax.errors import UserError, explained
 from comap_jax.modes import inputs
 from comap_jax.workdir import Workdir
 
@@ -30,11 +30,10 @@ def run(config: ConfigDict, workdir: Workdir, output: str) -> None:
     from comap_jax.modes.exporter import Exporter
 
     exporter = Exporter(config, workdir, stage)
-    with _staging(folder) as partial:
+    with explained(f"Cannot export to {folder}"), _staging(folder) as partial:
         if (free := shutil.disk_usage(partial).free) < exporter.size:
-            raise UserError(
-                f"The export needs {exporter.size / 1e9:.3g} GB, "
-                f"and {folder} has {free / 1e9:.3g} GB free."
+            raise OSError(
+                f"It needs {exporter.size / 1e9:.3g} GB, and there are {free / 1e9:.3g} GB free."
             )
         for role in exporter.roles:
             exporter.write(role, partial / role)
@@ -42,10 +41,8 @@ def run(config: ConfigDict, workdir: Workdir, output: str) -> None:
 
 
 def _check_empty(folder: Path) -> None:
-    try:
+    with explained(f"Cannot export to {folder}"):
         taken = folder.exists() and any(path.name != _PARTIAL for path in folder.iterdir())
-    except OSError as error:
-        raise UserError(f"Cannot export to {folder}: {error}") from error
     if taken:
         raise UserError(f"{folder} is not empty. Choose another --output.")
 
@@ -72,5 +69,5 @@ def _staging(folder: Path) -> Iterator[Path]:
                 shutil.rmtree(hidden, ignore_errors=True)
     except filelock.Timeout as error:
         raise UserError(f"Another process is exporting to {folder}.") from error
-    except (OSError, safetensors.SafetensorError) as error:
-        raise UserError(f"Cannot export to {folder}: {error}") from error
+    except safetensors.SafetensorError as error:  # A full disk, for one.
+        raise OSError(str(error)) from error

@@ -1,6 +1,7 @@
 """Saves each role's own weights with Orbax. The frozen backbone is never saved."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 
 import jax
@@ -9,11 +10,14 @@ import orbax.checkpoint as ocp
 from flax import traverse_util
 
 from comap_jax import storage
-from comap_jax.errors import UserError
+from comap_jax.errors import UserError, causes, explained, is_bad_path
 from comap_jax.model.transformer import Variables
 
 State = dict[str, Variables]
 """Weights, by role."""
+
+# TensorStore and XLA name their status only in the message.
+_OUTAGE = re.compile(r"\b(ABORTED|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|UNAVAILABLE):|\bEIO\b")
 
 
 def save(folder: storage.Location, state: State) -> None:
@@ -51,10 +55,23 @@ def restore_part(
 
 @contextlib.contextmanager
 def reading(folder: storage.Location) -> Iterator[None]:
+    """A damaged or missing checkpoint is a UserError, and a failing disk or bucket an OSError."""
     try:
         yield
     except Exception as error:  # Orbax raises a bare Exception for a damaged array.
-        raise UserError(f"Cannot read the checkpoint {folder}: {str(error)[:300]}") from error
+        failure = f"Cannot read the checkpoint {folder}"
+        with explained(failure):
+            storage.exists(folder)  # It raises if the bucket is still down.
+        kind = OSError if any(map(_is_outage, causes(error))) else UserError
+        raise kind(f"{failure}: {str(error)[:300]}") from error
+
+
+def _is_outage(error: BaseException) -> bool:
+    if isinstance(error, OSError | MemoryError):
+        return not is_bad_path(error)
+    status = getattr(error, "code", None)  # Of gcsfs's HttpError.
+    is_busy = isinstance(status, int) and (status in (408, 429) or status >= 500)
+    return is_busy or bool(_OUTAGE.search(str(error)))
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import http.server
 import json
+import re
 import shutil
 import threading
 
@@ -17,7 +18,7 @@ import torch
 import transformers
 from flax import traverse_util
 
-from comap_jax.errors import UserError
+from comap_jax.errors import UserError, is_bad_path
 from comap_jax.model import huggingface
 from comap_jax.model.architecture import Llama3Rope
 from comap_jax.model.huggingface import architecture, locate, read_params
@@ -70,12 +71,16 @@ class Hub(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         path = self.path.partition("?")[0]
         self.server.requests.append(path)
+        if self.server.status and self.server.failing in path:
+            if self.server.status != "no answer":
+                self.reply(self.server.status, b"{}", {})
+            return
         files = {file.name: file.read_bytes() for file in self.server.folder.iterdir()}
         digests = {name: hashlib.sha1(data).hexdigest() for name, data in files.items()}
         name = path.removeprefix(f"/owner/tiny/resolve/{COMMIT}/")
         if name in files:
             self.reply(200, files[name], {"ETag": digests[name], "X-Repo-Commit": COMMIT})
-        elif path == "/api/models/owner/tiny/revision/main":
+        elif re.fullmatch(rf"/api/models/owner/tiny(/revision/(main|{COMMIT}))?", path):
             self.reply(200, json.dumps({"id": "owner/tiny", "sha": COMMIT}).encode(), {})
         elif path == f"/api/models/owner/tiny/tree/{COMMIT}":
             tree = [
@@ -105,7 +110,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(sharded, tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.folder, server.requests = sharded, []
+        server.folder, server.requests, server.status, server.failing = sharded, [], None, ""
         constants, endpoint = huggingface_hub.constants, f"http://127.0.0.1:{server.server_port}"
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -114,6 +119,7 @@ def hub(sharded, tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        monkeypatch.setattr(huggingface_hub.utils._http.time, "sleep", lambda _: None)
         monkeypatch.chdir(tmp_path)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -329,3 +335,27 @@ def test_offline_only_a_cached_model_loads(hub, monkeypatch):
     with pytest.raises(UserError, match=r"owner/other.*could not be fetched"):
         locate("owner/other")
     assert not hub.requests
+
+
+@pytest.mark.parametrize("failing", ["", ".safetensors"], ids=["at once", "at the weights"])
+@pytest.mark.parametrize(
+    ("status", "kind"), [(503, OSError), (429, OSError), ("no answer", OSError), (403, UserError)]
+)
+def test_an_outage_of_the_hub_is_not_the_users_mistake(hub, failing, status, kind):
+    hub.status, hub.failing = status, failing
+    with pytest.raises(kind, match=r"owner/tiny.*could not be fetched") as raised:
+        locate("owner/tiny")
+    assert not is_bad_path(raised.value)
+
+
+def test_in_an_outage_only_a_model_that_is_cached_whole_loads(hub):
+    (hub.folder / "tokenizer_config.json").write_text("{}")
+    for file in "config.json", "tokenizer_config.json":  # As transformers fills the cache.
+        huggingface_hub.hf_hub_download("owner/tiny", file, revision=COMMIT)
+    hub.status = 503
+    with pytest.raises(OSError, match="could not be fetched"):
+        locate("owner/tiny", COMMIT)
+    hub.status = None
+    online = locate("owner/tiny")
+    hub.status = 503
+    assert locate("owner/tiny") == online

@@ -235,7 +235,7 @@ def test_the_base_may_move_but_not_change(lora_run, tmp_path, capsys):
 def test_too_small_a_disk_is_named_at_once(lora_run, tmp_path, capsys, monkeypatch):
     usage = shutil.disk_usage(tmp_path)._replace(free=1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    assert run_export(lora_run[0], tmp_path) == 2
+    assert run_export(lora_run[0], tmp_path) == 1
     assert "GB free" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
 

@@ -3,12 +3,12 @@
 from comap_jax.model.huggingface.checkpoint import (
     SMALL_FILES,
     Checkpoint,
-    download,
     locate,
     read_architecture,
     read_params,
 )
 from comap_jax.model.huggingface.config import DEFAULTS, FIXED_SETTINGS, architecture
+from comap_jax.model.huggingface.hub import download
 from comap_jax.model.huggingface.weights import (
     EMBEDDING,
     INDEX,

@@ -2,25 +2,24 @@
 
 import dataclasses
 import glob
-import os
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 from jax.sharding import Mesh
 
-from comap_jax.errors import UserError
 from comap_jax.model import sharding
 from comap_jax.model.architecture import Architecture
 from comap_jax.model.huggingface.config import architecture, read_config, read_stop_ids
+from comap_jax.model.huggingface.hub import download
 from comap_jax.model.huggingface.weights import (
     EMBEDDING,
     INDEX,
     UNEMBEDDING,
+    WEIGHTS,
     read_tensor,
     tensor_files,
     tensors,
@@ -58,12 +57,14 @@ def locate(name: str, revision: str | None = None) -> Checkpoint:
 
     An unsupported model is refused before its weights are downloaded.
     """
-    local = local_folder(name)
-    on_hub, folder = local is None, local or download(name, revision, list(SMALL_FILES))
+    local, expected = local_folder(name), ["config.json", "tokenizer_config.json"]
+    on_hub, folder = local is None, local or download(name, revision, list(SMALL_FILES), expected)
     config = read_config(folder)
     arch = architecture(config)
     if on_hub:
-        download(name, folder.name, [glob.escape(file) for file in weight_files(folder)])
+        download(name, folder.name, [WEIGHTS, INDEX])  # A whole file overrules an index.
+        shards = weight_files(folder)
+        download(name, folder.name, list(map(glob.escape, shards)), expected=shards)
 
     files = tensor_files(folder, arch)
     if arch.tied_embeddings and UNEMBEDDING in files:
@@ -75,7 +76,7 @@ def locate(name: str, revision: str | None = None) -> Checkpoint:
 
 def read_architecture(name: str, revision: str | None = None) -> Architecture:
     """Needs only the model's config.json."""
-    folder = local_folder(name) or download(name, revision, ["config.json"])
+    folder = local_folder(name) or download(name, revision, ["config.json"], ["config.json"])
     return architecture(read_config(folder))
 
 
@@ -96,19 +97,3 @@ def read_params(checkpoint: Checkpoint, dtype: str, mesh: Mesh | None = None) ->
             value = jax.make_array_from_callback(stored.shape, where, stored.__getitem__)
         params[tensor.path] = value.block_until_ready()
     return traverse_util.unflatten_dict(params, sep="/")
-
-
-def download(name: str, revision: str | None, patterns: list[str]) -> Path:
-    """Returns the snapshot's folder, whose name is its commit."""
-    try:
-        snapshot = huggingface_hub.snapshot_download(
-            name, revision=revision, allow_patterns=patterns
-        )
-    except (OSError, huggingface_hub.errors.HFValidationError) as error:
-        at = f" at revision {revision}" if revision else ""
-        raise UserError(
-            f"{name!r} is not a folder, and could not be fetched{at} from the Hugging Face hub. "
-            "Check the name, the connection and your access, or give a downloaded folder.\n"
-            f"{type(error).__name__}: {str(error).partition(os.linesep)[0]}"
-        ) from error
-    return Path(snapshot)

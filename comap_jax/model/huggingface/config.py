@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from comap_jax.errors import UserError
+from comap_jax.errors import UserError, explained
 from comap_jax.model.architecture import Architecture, Llama3Rope
 
 # What transformers assumes for a key that config.json leaves out.
@@ -99,9 +99,11 @@ def read_stop_ids(folder: Path, config: dict[str, Any]) -> tuple[int, ...]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    with explained(f"Cannot read {path}"):
+        data = path.read_bytes()
     try:
-        contents = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+        contents = json.loads(data)
+    except (ValueError, RecursionError) as error:
         raise UserError(f"Cannot read {path}: {error}") from error
     if not isinstance(contents, dict):
         raise UserError(f"Cannot read {path}: it is not a JSON object.")

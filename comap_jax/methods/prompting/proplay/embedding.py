@@ -96,8 +96,9 @@ def _locate(name: str) -> Path:
         folder = local_folder(name)
     except UserError:
         raise UserError(f"proplay.embedder: {name!r} is no folder, hub id or {WORDS!r}.") from None
-    folder = folder or huggingface.download(name, None, [_NETWORK, _TOKENIZER])
-    for file in _NETWORK, _TOKENIZER:
+    files = [_NETWORK, _TOKENIZER]
+    folder = folder or huggingface.download(name, None, files, expected=files)
+    for file in files:
         if not (folder / file).is_file():
             raise UserError(f"proplay.embedder: {name} has no {file}.")
     return folder
