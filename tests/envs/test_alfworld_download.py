@@ -1,6 +1,7 @@
 """Fetching the games, from a server on the loopback interface."""
 
 import functools
+import hashlib
 import http.server
 import threading
 import types
@@ -35,18 +36,21 @@ def release(tmp_path, monkeypatch):
     monkeypatch.delenv("ALFWORLD_DATA", raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     cache = tmp_path / "comap_jax" / "alfworld"
-    yield types.SimpleNamespace(url=url, archive=served / "games.zip", cache=cache, stop=stop)
+
+    def publish(name, text="{}", official=True):
+        with zipfile.ZipFile(served / "games.zip", "w") as archive:
+            archive.writestr(name, text)
+        if official:
+            digest = hashlib.sha256((served / "games.zip").read_bytes()).hexdigest()
+            monkeypatch.setattr(download, "GAMES_SHA256", digest)
+
+    yield types.SimpleNamespace(url=url, publish=publish, cache=cache, stop=stop, server=server)
     stop()
     thread.join()
 
 
-def publish(release, name, text="{}"):
-    with zipfile.ZipFile(release.archive, "w") as archive:
-        archive.writestr(name, text)
-
-
 def test_it_fetches_once_with_a_progress_bar(release, capsys):
-    publish(release, GAME)
+    release.publish(GAME)
     assert download.cached_games() == release.cache
     assert "100%" in capsys.readouterr().err
     assert [path.name for path in release.cache.iterdir()] == ["json_2.1.1"]
@@ -56,19 +60,32 @@ def test_it_fetches_once_with_a_progress_bar(release, capsys):
 
 def test_fetched_games_can_be_played(release, alfworld_data, small_game, solve):
     name = f"json_2.1.1/{small_game}/game.tw-pddl"
-    publish(release, name, (alfworld_data / name).read_text())
+    release.publish(name, (alfworld_data / name).read_text())
     assert solve(make_env("alfworld").start(small_game))
 
 
-@pytest.mark.parametrize("fault", ["offline", "missing", "truncated", "no games"])
-def test_a_failure_says_what_to_do_and_leaves_nothing(release, fault):
-    if fault != "missing":
-        publish(release, "README" if fault == "no games" else GAME)
-    if fault == "truncated":
-        release.archive.write_bytes(release.archive.read_bytes()[:60])
+class Broken(http.server.BaseHTTPRequestHandler):
+    """Answers with the server's `status`, and hangs up before the end of the body."""
+
+    def do_GET(self):
+        self.send_response(self.server.status)
+        self.send_header("Content-Length", 1000)
+        self.end_headers()
+        self.wfile.write(b"PK")
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [("offline", OSError), (503, OSError), (200, OSError), ("another archive", UserError)],
+)
+def test_a_failure_says_what_to_do_and_leaves_nothing(release, fault, kind):
+    release.publish(GAME, official=False)
     if fault == "offline":
         release.stop()
-    with pytest.raises(UserError) as error:
+    elif isinstance(fault, int):
+        release.server.RequestHandlerClass, release.server.status = Broken, fault
+    with pytest.raises(kind) as error:
         make_env("alfworld")
     assert f"Download {release.url} and unpack it into {release.cache}" in str(error.value)
+    assert ("SHA-256" in str(error.value)) == (kind is UserError)
     assert list(release.cache.iterdir()) == []
