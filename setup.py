@@ -47,6 +47,7 @@ setup(
         "orbax-checkpoint",
         "platformdirs",
         "pooch",
+        "pyarrow",
         "rich",
         "safetensors",
         "scipy>=1.13",
@@ -54,6 +55,7 @@ setup(
         "tokenizers",
         "tqdm",
         "transformers>=5",
+        "xopen>=2.1",
     ],
     extras_require={
         "test": [*TESTED, *USERS, "gguf", "peft", "pytest", "pytest-xdist", "pyyaml", "torch"],

@@ -1,6 +1,7 @@
 """Episodes as a tensorflow-datasets dataset, in ArrayRecord files. TensorFlow is not needed."""
 
 import contextlib
+import errno
 import hashlib
 import importlib.util
 import re
@@ -13,14 +14,17 @@ import msgspec
 import numpy as np
 
 from comap_jax import folders, storage
-from comap_jax.data.episodes import Episode, Step
+from comap_jax.data.episodes import MAX_BYTES, Episode, Step, check_size, reading
 from comap_jax.envs.base import Environment
 from comap_jax.errors import UserError, missing_extra
 
 FORMAT_VERSION = 1
+EXPERT = "expert"
+"""The `source` of a dataset that the built-in expert played."""
 _NAME = "comap_episodes"
 _METADATA = "metadata.json"
 _EPISODES_IN_A_SHARD = 10_000
+_DISK_FAILURES = errno.ENOSPC, errno.EDQUOT, errno.EIO
 
 
 class Metadata(msgspec.Struct):
@@ -52,7 +56,8 @@ def split_name(split: str) -> str:
 
 def is_folder(path: storage.Location) -> bool:
     """Tells a dataset from a file of episodes."""
-    return path.is_dir() if isinstance(path, Path) else storage.exists(path / _METADATA)
+    with reading(path):
+        return path.is_dir() if isinstance(path, Path) else storage.exists(path / _METADATA)
 
 
 def check_new(folder: Path) -> None:
@@ -99,14 +104,14 @@ def write(
 
 def read_metadata(folder: storage.Location) -> Metadata:
     try:
-        text = storage.read(folder / _METADATA)
+        text = storage.read_at_most(folder / _METADATA, MAX_BYTES)
         version = msgspec.json.decode(text, type=_Versioned).format_version
         if version != FORMAT_VERSION:
             raise UserError(
                 f"{folder} has format version {version}; this release reads {FORMAT_VERSION}."
             )
         return msgspec.json.decode(text, type=Metadata)
-    except (OSError, msgspec.DecodeError) as error:
+    except (FileNotFoundError, PermissionError, msgspec.DecodeError) as error:
         raise UserError(f"{folder} is not a dataset that --mode=data built: {error}") from error
 
 
@@ -116,13 +121,14 @@ def read(folder: storage.Location, split: str) -> list[Episode]:
         return []
     # TFDS's own reader would import any module that the folder's `features.json` names.
     parse = _features(_tfds()).deserialize_example_np
-    from array_record.python.array_record_module import ArrayRecordReader
-
-    with folders.fetched(folder) as local:
-        shards = sorted(local.glob(f"{_NAME}-{split}.array_record-*"))
+    episodes, size = [], 0
+    with reading(folder), folders.fetched(folder) as local:
         try:
-            records = (r for shard in shards for r in ArrayRecordReader(str(shard)).read_all())
-            episodes = [_episode(parse(record)) for record in records]
+            for record in _records(sorted(local.glob(f"{_NAME}-{split}.array_record-*"))):
+                check_size(folder, size := size + len(record))
+                episodes.append(_episode(parse(record)))
+        except UserError:
+            raise
         except Exception as error:  # TFDS, ArrayRecord and protobuf each have their own classes.
             raise UserError(f"The dataset in {folder} is damaged: {error}") from error
     if len(episodes) != count:
@@ -131,6 +137,14 @@ def read(folder: storage.Location, split: str) -> list[Episode]:
             f"of its {count:,}."
         )
     return episodes
+
+
+def _records(shards: Sequence[Path]) -> Iterator[bytes]:
+    from array_record.python.array_record_module import ArrayRecordReader
+
+    for shard in shards:
+        with contextlib.closing(ArrayRecordReader(str(shard))) as reader:
+            yield from (reader.read() for _ in range(reader.num_records()))
 
 
 def _require_extra() -> None:
@@ -156,7 +170,8 @@ def _beside(folder: Path) -> Iterator[Path]:
             (partial := Path(hidden, "dataset")).mkdir()  # The outer one is private to its owner.
             yield partial
     except (OSError, RuntimeError) as error:  # The second is ArrayRecord's.
-        raise UserError(f"Cannot write {folder}: {error}") from error
+        is_the_path = isinstance(error, OSError) and error.errno not in _DISK_FAILURES
+        raise (UserError if is_the_path else OSError)(f"Cannot write {folder}: {error}") from error
 
 
 def _features(tfds: Any) -> Any:

@@ -2,21 +2,22 @@
 
 import contextlib
 import dataclasses
-import io
 import json
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from comap_jax import storage
 from comap_jax.data.tokens import Tokens
-from comap_jax.errors import UserError
+from comap_jax.errors import UserError, shortened
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2 * 2**30
 _UNSTORED: dict[str, Any] = {"tokens": None, "draft_tokens": None}
 _FLAGS = {
     **dict.fromkeys(("true", "1", "1.0"), True),
-    **dict.fromkeys(("false", "0", "0.0", "none"), False),
+    **dict.fromkeys(("false", "0", "0.0"), False),
+    "none": None,
 }
 
 
@@ -103,13 +104,20 @@ class _Normalised(Episode):
 
 def _normalised(episode: Episode) -> Episode:
     """Other tools write ids as numbers, flags and rewards as text, and unknowns as null."""
-    head = _task_id(episode.task_id), _success(episode.success), _reward(episode.reward)
-    if head == (episode.task_id, episode.success, episode.reward):
+    success = bool(read_flag("success", episode.success))
+    reward = read_reward(float(success) if episode.reward is None else episode.reward)
+    return amended(episode, read_task_id(episode.task_id), success, reward)
+
+
+def amended(episode: Episode, task_id: str, success: bool, reward: float) -> Episode:
+    """Returns the episode with these values, and with the fingerprint that it had."""
+    if (head := (task_id, success, reward)) == (episode.task_id, episode.success, episode.reward):
         return episode
-    return _Normalised(*head, episode.initial_observation, episode.steps, repr(episode))
+    body = episode.initial_observation, episode.steps
+    return _Normalised(*head, *body, repr(episode), task_type=episode.task_type)
 
 
-def _task_id(value: object) -> str:
+def read_task_id(value: object) -> str:
     if isinstance(value, list | dict):
         raise TypeError("`task_id` must be text or a number")
     if isinstance(value, float) and value.is_integer():
@@ -117,34 +125,45 @@ def _task_id(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _success(value: object) -> bool:
-    if (flag := _FLAGS.get(str(value).lower())) is None:
-        raise TypeError("`success` must be true or false")
-    return flag
+def read_flag(name: str, value: object) -> bool | None:
+    """Returns None for a null."""
+    if (spelling := str(value).lower()) not in _FLAGS:
+        raise TypeError(f"`{name}` must be true or false")
+    return _FLAGS[spelling]
 
 
-def _reward(value: Any) -> float:
+def read_reward(value: Any) -> float:
     with contextlib.suppress(TypeError, ValueError, OverflowError):
-        if math.isfinite(reward := float(0 if value is None else value)):
+        if math.isfinite(reward := float(value)):
             return reward
     raise TypeError("`reward` must be a finite number")
 
 
-def read_episodes(path: storage.Location) -> list[Episode]:
-    """Reads one episode from each line that is not blank."""
+@contextlib.contextmanager
+def reading(path: storage.Location) -> Iterator[None]:
+    """Turns a wrong path or a missing permission into a `UserError`. An outage stays as it is."""
     try:
-        data = storage.read_at_most(path, MAX_BYTES)
-        lines = io.StringIO(data.decode("utf-8-sig"), newline=None)
-    except (OSError, UnicodeError) as error:
+        yield
+    except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
         raise UserError(f"Cannot read episodes from {path}: {error}") from error
+
+
+def check_size(path: storage.Location, size: int) -> None:
+    """Refuses a source whose contents, once expanded, are past the limit."""
+    if size > MAX_BYTES:
+        raise UserError(f"{path} expands to more than the limit of {MAX_BYTES // 2**30} GiB.")
+
+
+def read_episodes(path: storage.Location) -> list[Episode]:
+    """Reads a run's own file of episodes, one from each line that is not blank."""
+    with reading(path):
+        data = storage.read_at_most(path, MAX_BYTES)
     episodes = []
-    for number, line in enumerate(lines, start=1):
+    for number, line in enumerate(data.splitlines(), start=1):
         try:
             if line.strip():
                 episodes.append(Episode.from_json(json.loads(line)))
         except (ValueError, TypeError, KeyError, RecursionError) as error:
-            raise UserError(
-                f"{path}, line {number}, is not an episode: {error!r}. "
-                "Other forms are imported with --mode=data --source=FILE."
-            ) from error
+            cause = shortened(repr(error), 300)
+            raise UserError(f"{path}, line {number}, is not an episode: {cause}.") from error
     return episodes

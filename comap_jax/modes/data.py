@@ -1,6 +1,7 @@
 """`--mode=data`: builds a dataset of episodes, by the expert or from the user's trajectories."""
 
 import contextlib
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,11 +12,9 @@ from comap_jax.data import dataset
 from comap_jax.data.demonstrations import expert_demonstrations
 from comap_jax.data.episodes import Episode
 from comap_jax.data.importing.files import read_entries
-from comap_jax.data.importing.importer import Bad, import_entries, positions
+from comap_jax.data.importing.importer import import_entries
 from comap_jax.errors import UserError
 from comap_jax.modes import inputs
-
-_SHOWN_IN_FULL = 10
 
 
 def run(config: ConfigDict, output: str, source: str | None, skip_bad: bool) -> None:
@@ -39,36 +38,32 @@ def _demonstrate(config: ConfigDict, folder: Path) -> dict[str, list[Episode]]:
         if not env.has_expert:
             raise UserError(f"{env.name} has no expert. Give your own episodes with --source.")
         splits = {"train": expert_demonstrations(config, env)}
-        dataset.write(folder, env, splits, "expert")
+        dataset.write(folder, env, splits, dataset.EXPERT)
     return splits
 
 
 def _import(
     config: ConfigDict, folder: Path, source: storage.Location, skip_bad: bool
 ) -> dict[str, list[Episode]]:
-    entries = read_entries(source)
+    entries, name = read_entries(source), source.name
+    if dataset.is_folder(source) and dataset.read_metadata(source).source == dataset.EXPERT:
+        name = dataset.EXPERT
+    elif name == dataset.EXPERT:
+        name = f"./{name}"
     with contextlib.closing(inputs.open_env(config, ())) as env:
         imported = import_entries(entries, env)
         if imported.bad and not (skip_bad and imported.good):
-            raise UserError(_refusal(source, imported.bad, len(entries)))
+            advice = "\n--skip_bad imports the others, and lists each of these."
+            faults = imported.faults(source) + (advice if imported.good else "")
+            raise UserError(f"Nothing was written. {faults}")
         splits = imported.splits()
-        dataset.write(folder, env, splits, source.name, list(map(str, imported.bad)))
+        dataset.write(folder, env, splits, name, list(map(str, imported.bad)))
     for bad in imported.bad:
         print(f"Skipped {source}, {bad}")
     print(f"Imported {len(imported.good)} of the {len(entries)} in {source}.")
-    for remark in imported.remarks():
+    for remark in imported.remarks(-math.inf if name == dataset.EXPERT else math.inf):
         print(remark)
     return splits
-
-
-def _refusal(source: storage.Location, bad: Sequence[Bad], total: int) -> str:
-    lines = [f"Nothing was written. Bad records: {len(bad)} of {total}."]
-    lines += [f"{source}, {record}" for record in bad[:_SHOWN_IN_FULL]]
-    if rest := bad[_SHOWN_IN_FULL:]:
-        lines.append(f"And {positions([record.entry for record in rest])}.")
-    if len(bad) < total:
-        lines.append("--skip_bad imports the others, and lists each of these.")
-    return "\n".join(lines)
 
 
 def _summary(config: ConfigDict, folder: Path, splits: Mapping[str, Sequence[Episode]]) -> str:

@@ -1,6 +1,7 @@
 """A dataset holds what was written, is never half there, and serves only its own games."""
 
 import contextlib
+import errno
 import json
 import random
 import signal
@@ -97,7 +98,7 @@ def test_it_is_read_from_a_bucket(folder, env, episodes):
         ({"env": "webshop"}, "episodes of webshop, but the run plays household"),
         ({"rules": "0"}, "another grammar"),
         ({"episodes": {"train": 4}}, "damaged"),
-        ({"episodes": {"tuning": 3}}, "no training episodes"),
+        ({"episodes": {"tuning": 3}}, "no training episodes.*3 in tuning"),
     ],
 )
 def test_another_kind_of_dataset_is_refused(folder, env, changes, cause):
@@ -131,14 +132,29 @@ def test_a_module_that_a_dataset_names_is_not_imported(folder, episodes, monkeyp
     assert "named_by_a_dataset" not in sys.modules
 
 
-def test_held_out_tasks_are_refused_in_a_dataset_and_named_in_a_file(tmp_path, env, capsys):
-    held = demonstrate(env, "valid_seen/1", 8)
-    dataset.write(tmp_path / "d", env, {"train": [held]}, "another scheme")
-    with pytest.raises(UserError, match="1 in valid_seen"):
-        read(tmp_path / "d", env=env)
-    (tmp_path / "e.jsonl").write_text(json.dumps(held.to_json()))
-    assert read(tmp_path / "e.jsonl", env=env) == [held]
-    assert "held-out tasks (1 in valid_seen)" in capsys.readouterr().err
+def test_a_dataset_past_the_limit_is_refused(folder, monkeypatch):
+    monkeypatch.setattr("comap_jax.data.episodes.MAX_BYTES", 100)
+    with pytest.raises(UserError, match="expands to more than the limit"):
+        dataset.read(folder, "train")
+
+
+def test_a_full_disk_is_not_the_users_mistake(tmp_path, env, episodes, monkeypatch):
+    def fail(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(storage, "sync", fail)
+    with pytest.raises(OSError, match="No space left"):
+        dataset.write(tmp_path / "d", env, {"train": episodes}, "expert")
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_experts_unfinished_episodes_are_imitated_and_no_one_elses(build, env, tmp_path):
+    played = build(None, FEW, "--config.env.max_steps=2", "--config.data.noise=0")
+    assert not any(episode.success for episode in played.episodes())
+    assert read(build(played.folder).folder, env=env) == played.episodes()
+    (path := tmp_path / "expert").write_text(json.dumps(played.episodes()[0].to_json()))
+    with pytest.raises(UserError, match="no step to imitate"):
+        read(build(path).folder, env=env)
 
 
 def test_an_existing_output_is_left_alone(folder, env, episodes, capsys):

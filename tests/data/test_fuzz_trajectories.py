@@ -98,18 +98,20 @@ def test_so_are_mutations_of_published_records(shared_data, alfworld_data, tmp_p
 
 
 def test_a_mutated_file_of_episodes_is_read_or_refused(env, tmp_path):
-    records = made_up(env)[:1]
+    records = made_up(env)
     outcomes = {fuzz_episodes(env, records, tmp_path / "f", seed) for seed in range(400)}
     assert outcomes == {"good", "refused"}
 
 
 def test_a_lone_surrogate_in_a_demonstration_is_replaced(env, tmp_path, capsys):
-    episode = made_up(env)[0] | {"initial_observation": "a\ud83d"}
+    episode = made_up(env)[0] | {"success": True}
+    opening = episode["initial_observation"]
+    episode["initial_observation"] += "\ud83d"
     episode["steps"] = [{"action": "b\ud83d", "observation": "\udc00🙂", "thought": "\ud83d"}]
     (path := tmp_path / "f").write_text(dumps(episode))
     (read,) = training_episodes(path, env)
-    assert (read.initial_observation, read.steps) == ("a?", (Step("b?", "?🙂", "?"),))
-    assert f"{path} has lone surrogates" in capsys.readouterr().err
+    assert (read.initial_observation, read.steps) == (opening + "?", (Step("b?", "?🙂", "?"),))
+    assert "lone surrogates" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("path", ["a" * LONG, "a-" * 30_000], ids=range(2))
@@ -124,15 +126,9 @@ def test_a_long_instruction_is_read():
     assert not statement(f"Instruction:{gap}")
 
 
-def test_a_source_past_the_limit_is_refused(tmp_path):
-    with (path := tmp_path / "f").open("wb") as file:
-        file.truncate(files.MAX_BYTES + 1)
-    with pytest.raises(UserError, match=f"{path} is larger than the limit of 512 MiB"):
-        files.read_entries(path)
-
-
-def test_so_is_a_file_of_episodes(tmp_path):
+@pytest.mark.parametrize("read", [files.read_entries, read_episodes])
+def test_a_file_past_the_limit_is_refused(tmp_path, read):
     with (path := tmp_path / "f").open("wb") as file:
         file.truncate(MAX_BYTES + 1)
     with pytest.raises(UserError, match=f"{path} is larger than the limit of 2 GiB"):
-        read_episodes(path)
+        read(path)

@@ -1,6 +1,5 @@
-"""Forms of files and records, and what becomes of bad ones, in an environment with plain ids."""
+"""Forms of records, and what becomes of bad ones, in an environment with plain ids."""
 
-import codecs
 import dataclasses
 import json
 import random
@@ -11,11 +10,10 @@ import pytest
 
 from comap_jax.data import dataset
 from comap_jax.data.demonstrations import demonstrate
-from comap_jax.data.importing import files
-from comap_jax.data.importing.admission import training_episodes
-from comap_jax.data.importing.files import Entry, read_entries
+from comap_jax.data.importing.files import Entry
 from comap_jax.data.importing.importer import import_entries
-from comap_jax.data.importing.records import BadRecord, read_record
+from comap_jax.data.importing.moves import BadRecord
+from comap_jax.data.importing.records import read_record
 from comap_jax.envs import make_env
 from comap_jax.errors import EnvFault, UserError
 from tests.envs.agentgym_servers import ScienceWorldServer
@@ -43,6 +41,10 @@ def imported(env, *values):
     return import_entries([Entry("line", n, v) for n, v in enumerate(values, start=1)], env)
 
 
+def call(command):
+    return {"function": {"name": "act", "arguments": json.dumps({"command": command})}}
+
+
 def as_lines(records):
     return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
 
@@ -59,30 +61,6 @@ def test_our_own_episodes_come_back_unchanged_with_their_mistakes(env):
     played = [demonstrate(env, f"train/{n}", 12, noise=0.5, seed=n) for n in range(30)]
     assert any(env.is_rejection(step.observation) for e in played for step in e.steps)
     assert imported(env, *(e.to_json() for e in played)).splits() == {"train": played}
-
-
-@pytest.mark.parametrize(
-    "save",
-    [
-        lambda r: as_lines(r).replace("\n", "\r\n\r\n").encode("utf-8-sig"),
-        lambda r: b"\n  \n" + as_lines(r).rstrip().encode(),
-        lambda r: b"".join(as_lines([one]).encode("utf-8-sig") for one in r),
-        lambda r: as_lines(r).encode("utf-16"),
-        lambda r: json.dumps(r).encode(),
-        lambda r: codecs.BOM_UTF8 + json.dumps(r, indent=2).replace("\n", "\r\n").encode(),
-    ],
-)
-def test_files_as_people_save_them_hold_the_same_records(tmp_path, record, save):
-    records = [record() | {"note": "é\u2028"}, record("train/1")]
-    (path := tmp_path / "f").write_bytes(save(records))
-    assert [entry.value for entry in read_entries(path)] == records
-
-
-@pytest.mark.parametrize("indent", [None, 2])
-def test_a_file_may_be_one_record(tmp_path, record, indent):
-    for value in record(), record()["conversations"]:
-        (path := tmp_path / "f").write_text(json.dumps(value, indent=indent))
-        assert [entry.value for entry in read_entries(path)] == [value]
 
 
 def test_any_spelling_of_messages_reads_the_same(record):
@@ -117,6 +95,14 @@ def test_any_spelling_of_messages_reads_the_same(record):
         ({"content": "Action: look\n\nThat shows {it}."}, None, True),
         ({"content": "OK, now.\nAction: look", "loss": False}, "OK, now.", False),
         ({"content": "look", "weight": 0}, None, False),
+        ({"content": "look", "loss": "false"}, None, False),
+        ({"content": "Thought 3: So.\nAction 3: look"}, "So.", True),
+        ({"content": "<think>So.</think>\n<action>look</action>"}, "So.", True),
+        ({"content": "look", "reasoning_content": "So."}, "So.", True),
+        ({"content": [{"type": "thinking", "thinking": "So."}, {"text": "look"}]}, "So.", True),
+        ({"content": None, "tool_calls": [call("look")]}, None, True),
+        ({"content": "OK, now.", "tool_calls": [call("look")]}, "OK, now.", True),
+        ({"role": "function_call", "value": json.dumps(call("look")["function"])}, None, True),
     ],
 )
 def test_forms_of_a_reply(reply, thought, imitated):
@@ -158,6 +144,17 @@ def test_an_acknowledgement_is_told_from_a_first_action(first, opening, actions)
     assert (read.opening, [move.action for move in read.moves]) == (opening, actions)
 
 
+def test_each_of_several_tool_calls_is_a_move_with_its_own_result():
+    blocks = [{"type": "tool_use", "name": "act", "input": {"command": c}} for c in "ab"]
+    results = [{"type": "tool_result", "content": text} for text in ("A", [{"text": "B"}])]
+    anthropic = [{"role": "assistant", "content": blocks}, {"role": "user", "content": results}]
+    openai = [{"role": "assistant", "tool_calls": [call("a"), call("b")]}]
+    openai += [{"role": "tool", "content": text} for text in "AB"]
+    for messages in anthropic, openai:
+        moves = read_record(messages).moves
+        assert [(move.action, move.observation) for move in moves] == [("a", "A"), ("b", "B")]
+
+
 def test_a_reply_that_no_task_follows_is_not_dropped():
     replies = ["Okay, jump", "look"]
     read = read_record([{"from": "gpt", "value": reply} for reply in replies])
@@ -178,6 +175,9 @@ def test_a_reply_that_no_task_follows_is_not_dropped():
         ([{"role": "assistant", "content": "Action: "}], "Reply 1 gives no action"),
         ([{"role": "assistant", "content": "look \ud83d"}], "surrogate"),
         ([{"role": "user", "content": "Go."}, {"role": "gpt", "content": "OK"}], "no action"),
+        ([{"role": "user", "content": [{"type": "image"}]}], "not text"),
+        ([{"role": "assistant", "tool_calls": [{}]}], "names no function"),
+        ({"success": "maybe", "steps": []}, "`success` must be"),
         ({"format_version": 2, "steps": []}, "format version 2"),
         ({"steps": [{"acton": "look"}]}, "missing required field `action`"),
     ],
@@ -190,8 +190,8 @@ def test_a_malformed_record(value, fault):
 @pytest.mark.parametrize(
     ("edit", "fault"),
     [
-        (lambda r: r.pop("task_id"), "no `task_id`"),
-        (lambda r: r.update(task_id="train/x"), "Unknown household task"),
+        (lambda r: [r.pop("task_id"), r["conversations"][2].update(value="Hi.")], "none reads"),
+        (lambda r: r.update(task_id="x", conversations=r["conversations"][3:]), "Unknown house"),
         (lambda r: r.update(task_id="train/6"), "The record begins with"),
         (lambda r: r["conversations"][3].update(value="go to moon 1"), "rejects action 1"),
         (lambda r: r["conversations"][-1].update(value="jump"), "rejects action"),
@@ -221,17 +221,35 @@ def test_whatever_differs_from_the_record_is_remarked(env, record):
     edited["conversations"][4]["value"] = "A dragon."
     result = imported(env, short, long, edited, record("train/50"))
     assert list(result.remarks()) == [
-        "Set aside as unlisted, and not trained on: 1 (line 4).",
-        "Not won (in train they are imitated all the same): 1 (line 1).",
+        "Not won, and not imitated: 1 (line 1).",
         "Won early, and cut there: 1 (line 2).",
         "Recorded with other observations than the game gives: 1 (line 3).",
+        "Set aside as unlisted, and not trained on: 1 (line 4).",
     ]
     assert result.splits()["train"][1:] == imported(env, record()).splits()["train"] * 2
 
 
-def test_a_training_task_that_is_also_evaluated_is_remarked(env, record, monkeypatch):
+def test_a_training_task_that_is_also_evaluated_is_set_aside(env, record, monkeypatch):
     monkeypatch.setattr(env, "tasks", lambda split: ["train/0"])
-    assert "also evaluated" in next(imported(env, record()).remarks())
+    assert list(imported(env, record()).splits()) == ["tuning"]
+
+
+def test_nothing_that_a_record_says_is_dropped_without_a_word(env, record):
+    talkative = record() | {"model": "m", "absent": None, "reward": 0.5, "task_id": "run 7"}
+    talkative["conversations"][3]["value"] += "\nAction: look"
+    talkative["conversations"][4:4] = [talkative["conversations"][4] | {"seconds": 3}]
+    talkative["conversations"].insert(0, {"from": "system", "value": "Hi."})
+    result = imported(env, talkative, record() | {"success": "False", "model": "m"})
+    assert list(result.remarks()) == [
+        "Recorded with another reward than the game gives: 1 (line 1).",
+        "Recorded with another `task_id` than the game has: 1 (line 1).",
+        "Won, but recorded as lost, and so not imitated: 1 (line 2).",
+        "Not read, in so many records: 'conversations.seconds' (1), 'model' (2), second "
+        "observations of one action (1), system messages (1), text after an action (1).",
+    ]
+    found, disowned = result.splits()["train"]
+    assert found == imported(env, record()).splits()["train"][0]
+    assert all(step.random for step in disowned.steps)
 
 
 @pytest.mark.parametrize("split", ["all", "../x"])
@@ -270,14 +288,6 @@ def test_a_mistake_of_the_environment_is_no_bad_record(env, record, monkeypatch,
     monkeypatch.setattr(env if method == "start" else type(env.start("train/0")), method, fail)
     with pytest.raises(UserError, match="Wrong key"):
         imported(env, value)
-
-
-def test_a_held_out_task_is_noticed_when_its_id_is_a_number(env, monkeypatch, tmp_path, capsys):
-    episode = demonstrate(env, "train/0", 1).to_json() | {"task_id": 210}
-    (path := tmp_path / "e.jsonl").write_text(as_lines([episode]))
-    monkeypatch.setattr(env, "tasks", lambda split: ["210"] if split == "tuning" else [])
-    assert training_episodes(path, env)[0].task_id == "210"
-    assert "held-out tasks (1 in tuning)" in capsys.readouterr().err
 
 
 def test_bad_records_stop_the_build_or_are_each_listed(record, build, refuse, tmp_path):
@@ -321,22 +331,3 @@ def test_an_agentgym_server_takes_its_index(build):
 def test_the_configs_own_demonstrations_are_the_default_source(record, build, tmp_path):
     (path := tmp_path / "mine.jsonl").write_text(as_lines([record()]))
     assert len(build(None, f"--config.data.demonstrations={path}").episodes()) == 1
-
-
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    [
-        (b"\r\n", "holds no records"),
-        (b"[]", "holds no records"),
-        (b'[\n{"id": 1},\n{"id": ', "not valid JSON.*line 3"),
-        (b"[" * 9999, "not valid JSON"),
-        (b'{}\n{"id": "\xe9"}', "line 2, is not UTF-8"),
-        (b" " * 2**20 + b"{}", "limit of 1 MiB"),
-    ],
-    ids=range(6),
-)
-def test_a_file_that_cannot_be_read(tmp_path, monkeypatch, data, cause):
-    monkeypatch.setattr(files, "MAX_BYTES", 2**20)
-    (path := tmp_path / "f").write_bytes(data)
-    with pytest.raises(UserError, match=f"{path}.*{cause}"):
-        read_entries(path)

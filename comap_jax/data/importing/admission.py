@@ -1,84 +1,162 @@
-"""Lets stored demonstrations into a run: of its own games, and with no held-out task unnoticed."""
+"""Lets stored demonstrations into a run: those of its training tasks, and wins for imitation."""
 
 import collections
 import dataclasses
 import functools
+import math
 import sys
-from collections.abc import Sequence
+import weakref
+from typing import Any, NamedTuple
 
 from comap_jax import storage
 from comap_jax.data import dataset
-from comap_jax.data.episodes import Episode, read_episodes
-from comap_jax.data.importing.dialects import Dialect, dialect_of
-from comap_jax.data.importing.records import excerpt
+from comap_jax.data.episodes import Episode, amended
+from comap_jax.data.importing.dialects import UNLISTED, Dialect, dialect_of
+from comap_jax.data.importing.files import Entry, read_entries
+from comap_jax.data.importing.importer import Good, Imported, import_entries, is_lost, replayed
+from comap_jax.data.importing.moves import BadRecord, excerpt
+from comap_jax.data.importing.records import Record
+from comap_jax.data.importing.replay import Replay, best_replay
 from comap_jax.envs.base import Environment
-from comap_jax.errors import SURROGATE, UserError
+from comap_jax.errors import UserError
 
 _OPENINGS_COMPARED = 3
 
 
-def training_episodes(path: storage.Location, env: Environment) -> list[Episode]:
-    """Returns a dataset's `train` split, or all of a file of episodes."""
-    if not dataset.is_folder(path):
-        episodes = [_as_text(episode, path) for episode in read_episodes(path)]
-        dialect = dialect_of(env)
-        if held := _outside_train([e for e in episodes if e.task_id in dialect.splits], dialect):
-            _warn(
-                f"{path} has episodes of held-out tasks ({held}), and they are trained on. "
-                "--mode=data --source=FILE sets them aside."
-            )
-        return episodes
+class Admitted(NamedTuple):
+    episodes: list[Episode]
+    counts: dict[str, Any]
+    """For a run's results: episodes `trained_on`, those `not_imitated`, and those `left_out`."""
 
+
+_latest: weakref.WeakKeyDictionary[Environment, tuple[int, Admitted]] = weakref.WeakKeyDictionary()
+"""A run asks for its demonstrations several times, and checking them starts games."""
+
+
+def training_episodes(
+    path: storage.Location,
+    env: Environment,
+    min_reward: float | None = None,
+    unlisted: bool = False,
+) -> list[Episode]:
+    """Returns the episodes that `admit` lets in."""
+    return list(admit(path, env, min_reward, unlisted).episodes)
+
+
+def admit(
+    path: storage.Location,
+    env: Environment,
+    min_reward: float | None = None,
+    unlisted: bool = False,
+) -> Admitted:
+    """Reads a file or a dataset, and says on stderr what is left out.
+
+    Args:
+        path: Where it is.
+        env: The run's environment.
+        min_reward: The reward from which an episode that was not won is imitated. The steps of
+            the others are marked `random`.
+        unlisted: Whether episodes of tasks that are in no split count as training episodes.
+    """
+    metadata = _metadata(path, env) if dataset.is_folder(path) else None
+    if metadata:
+        episodes = enumerate(dataset.read(path, "train"), start=1)
+        entries = [Entry("episode", number, episode) for number, episode in episodes]
+    else:
+        entries = read_entries(path)
+    key = hash(repr((path, metadata, entries, min_reward, unlisted)))
+    if env in _latest and _latest[env][0] == key:
+        return _latest[env][1]
+
+    good = _of_dataset(path, env, entries) if metadata else _of_file(path, env, entries, unlisted)
+    if unlisted:
+        good = [g._replace(split="train") if g.split == UNLISTED else g for g in good]
+    if metadata and metadata.source == dataset.EXPERT:  # Its steps are right, though it ran out.
+        min_reward = -math.inf
+    admitted = _select(path, good, metadata, math.inf if min_reward is None else min_reward)
+    _latest[env] = key, admitted
+    return admitted
+
+
+def _select(
+    path: storage.Location, good: list[Good], metadata: dataset.Metadata | None, min_reward: float
+) -> Admitted:
+    left_out = collections.Counter(each.split for each in good)
+    if metadata:
+        left_out += collections.Counter({**metadata.episodes, "bad": len(metadata.skipped)})
+    del left_out["train"]
+    if not (episodes := [each.replay.episode for each in good if each.split == "train"]):
+        others = ", ".join(f"{count} in {split}" for split, count in left_out.items())
+        raise UserError(
+            f"{path} has no training episodes, only held-out ones: {others}. An episode that "
+            "opens like a held-out task needs the `task_id` of its training task."
+        )
+    for remark in Imported(good, []).remarks(min_reward):
+        print(f"warning: {path}: {remark}", file=sys.stderr)
+    episodes = [_unimitated(e) if is_lost(e, min_reward) else e for e in episodes]
+    unimitated = sum(all(step.random for step in episode.steps) for episode in episodes)
+    counts = {"trained_on": len(episodes), "not_imitated": unimitated, "left_out": dict(left_out)}
+    return Admitted(episodes, counts)
+
+
+def _unimitated(episode: Episode) -> Episode:
+    if all(step.random for step in episode.steps):
+        return episode
+    steps = tuple(dataclasses.replace(step, random=True) for step in episode.steps)
+    return Episode(episode.task_id, False, episode.reward, episode.initial_observation, steps)
+
+
+def _of_file(
+    path: storage.Location, env: Environment, entries: list[Entry], unlisted: bool
+) -> list[Good]:
+    imported = import_entries(entries, env, functools.partial(_verify, unlisted=unlisted))
+    if imported.bad:
+        advice = "--mode=data --source=FILE --skip_bad builds a dataset of the others."
+        raise UserError(imported.faults(path) + (f"\n{advice}" if imported.good else ""))
+    return imported.good
+
+
+def _verify(dialect: Dialect, record: Record, unlisted: bool) -> tuple[Replay, str]:
+    """A whole episode is taken as it is written, since its game need not repeat itself."""
+    if not (episode := record.episode):
+        return replayed(dialect, record)
+    try:
+        task = dialect.identify(record)
+    except BadRecord as fault:
+        if unlisted and record.success is not None:
+            return Replay(episode), dialect.split(episode.task_id)
+        raise BadRecord(f"It is not of this run's games. {fault}") from fault
+    if record.success is None and dialect.split(task) in ("train", UNLISTED):
+        try:
+            played = best_replay(dialect, record, [task]).episode
+        except BadRecord as fault:
+            raise BadRecord(f"It has no `success`, and a replay cannot tell. {fault}") from fault
+        episode = amended(episode, episode.task_id, played.success, played.reward)
+    return Replay(episode), dialect.split(task)
+
+
+def _metadata(path: storage.Location, env: Environment) -> dataset.Metadata:
     metadata = dataset.read_metadata(path)
     if metadata.env != env.name:
         raise UserError(f"{path} holds episodes of {metadata.env}, but the run plays {env.name}.")
     if metadata.rules != dataset.rules_of(env):
-        raise _outdated(path, f"was built for another grammar or other rules of {env.name}")
-    if not (episodes := dataset.read(path, "train")):
-        raise UserError(f"{path} has no training episodes, only: {', '.join(metadata.episodes)}.")
+        raise UserError(
+            f"{path} was built for another grammar or other rules of {env.name}. Replay it under "
+            f"this run's config: --mode=data --source={path} --output=NEW"
+        )
+    return metadata
+
+
+def _of_dataset(path: storage.Location, env: Environment, entries: list[Entry]) -> list[Good]:
+    """A replay gave these episodes their ids, so a few show whether the games are the same."""
     dialect = dialect_of(env)
-    if held := _outside_train(episodes, dialect):
-        raise _outdated(path, f"trains on tasks that are not this run's training tasks ({held})")
-    for episode in episodes[:: -(-len(episodes) // _OPENINGS_COMPARED)]:
-        if not dialect.same_task(episode.initial_observation, dialect.opening(episode.task_id)):
+    good = [Good(e, Replay(e.value), dialect.split(e.value.task_id)) for e in entries]
+    listed = [each.replay.episode for each in good if each.split != UNLISTED]
+    for episode in listed[:: math.ceil(len(listed) / _OPENINGS_COMPARED) or 1]:
+        opening = dialect.opening(episode.task_id)
+        if opening and not dialect.same_task(episode.initial_observation, opening):
             raise UserError(
                 f"{path} was built from other games: {excerpt(episode.task_id)} is another task "
                 "in this run. Use the `env` settings that it was built with."
             )
-    return episodes
-
-
-def _as_text(episode: Episode, path: storage.Location) -> Episode:
-    texts = [text for s in episode.steps for text in (s.action, s.observation, s.thought or "")]
-    if not SURROGATE.search("".join([episode.initial_observation, *texts])):
-        return episode
-    _warn(f"{path} has lone surrogates, and each is read as '?'.")
-    mend = functools.partial(SURROGATE.sub, "?")
-    steps = tuple(
-        dataclasses.replace(
-            step,
-            action=mend(step.action),
-            observation=mend(step.observation),
-            thought=step.thought and mend(step.thought),
-        )
-        for step in episode.steps
-    )
-    opening = mend(episode.initial_observation)
-    return Episode(episode.task_id, episode.success, episode.reward, opening, steps)
-
-
-def _outside_train(episodes: Sequence[Episode], dialect: Dialect) -> str:
-    counts = collections.Counter(dialect.split(episode.task_id) for episode in episodes)
-    return ", ".join(f"{count} in {split}" for split, count in counts.items() if split != "train")
-
-
-def _outdated(path: storage.Location, cause: str) -> UserError:
-    return UserError(
-        f"{path} {cause}. Replay it under this run's config: "
-        f"--mode=data --source={path} --output=NEW"
-    )
-
-
-@functools.cache  # A run reads its demonstrations more than once.
-def _warn(text: str) -> None:
-    print(f"warning: {text}", file=sys.stderr)
+    return good

@@ -3,15 +3,17 @@
 import contextlib
 import difflib
 import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from comap_jax.data.importing.records import BadRecord, Keys, Record, excerpt
+from comap_jax.data.importing.moves import BadRecord, excerpt
+from comap_jax.data.importing.records import Keys, Record
 from comap_jax.envs.alfworld import text as alfworld_text
 from comap_jax.envs.base import Environment
-from comap_jax.errors import UserError
+from comap_jax.errors import EnvFault, UserError
 
 UNLISTED = "unlisted"
 """Stands for the split of a task that can be played, but is in none under this config."""
@@ -34,29 +36,87 @@ _ETO_TYPES = """
 
 
 class Dialect:
-    """Any environment: a record gives its `task_id`, and shows the opening or a part of it."""
+    """Any environment: a record names its task by `task_id`, or else by its whole opening."""
 
     def __init__(self, env: Environment) -> None:
         self.env = env
         self.splits = _grouped((task, split) for split in env.splits for task in env.tasks(split))
         """The splits that each task is in."""
+        self._openings: dict[str, str] = {}
+        self._index = functools.cache(self._tasks_by_statement)
 
     def split(self, task: str) -> str:
-        """Returns `train` for a training task, also if the benchmark has it in a second split."""
-        splits = self.splits.get(task, [UNLISTED])
-        return "train" if "train" in splits else splits[0]
+        """A training task that the benchmark has in a second split too is held out."""
+        return min(self.splits.get(task, [UNLISTED]), key=lambda split: split == "train")
+
+    def knows(self, task: str) -> bool:
+        """Whether this is the id of a task, listed or not."""
+        if task and task not in self.splits:
+            try:
+                return bool(self.opening(task))
+            except UserError:
+                return False
+        return bool(task)
 
     def candidates(self, record: Record) -> list[str]:
         """Returns the tasks that the record may have been played on, the likeliest first."""
-        if record.keys.task_id is not None:
-            return [str(record.keys.task_id)]
+        task = record.keys.task_id
+        if task and (self.knows(task) or not record.opening):
+            return [task]
         return self.named(record.keys) or self.described(record.opening or "")
+
+    def identify(self, record: Record) -> str:
+        """Returns the task whose opening is nearest to the record's, with no action played.
+
+        An id is believed if its task opens alike, and no held-out task opens more alike.
+        """
+        recorded = record.opening or ""
+
+        def misfit(task: str) -> tuple[bool, bool, int]:
+            opening = self.opening(task) or recorded
+            differs = recorded.split() != opening.split()
+            reworded = differs and self.words(recorded) != self.words(opening)
+            return differs, reworded, self.distance(recorded, opening) if reworded else 0
+
+        own = record.keys.task_id
+        if self.knows(own) and not any(misfit(own)):
+            return own
+        held_out = self.search(self.statement(recorded), held_out=True)
+        if exact := [task for task in held_out if not any(misfit(task))]:
+            return exact[0]
+        tasks = [*self.candidates(record), *held_out]
+        if not (alike := [task for task in tasks if self.same_task(recorded, self.opening(task))]):
+            raise BadRecord(
+                f"The record begins with {excerpt(recorded)}, "
+                f"but task {excerpt(tasks[0])} with {excerpt(self.opening(tasks[0]))}."
+            )
+        return min(alike, key=misfit)
 
     def named(self, keys: Keys) -> list[str]:
         return []
 
     def described(self, opening: str) -> list[str]:
-        raise BadRecord(f"It has no `task_id`, which {self.env.name} needs.")
+        """Held-out tasks come first: a record that fits two alike must not reach training."""
+        if not (statement := self.statement(opening)):
+            raise BadRecord(f"It neither names nor states a task of {self.env.name}.")
+        if not (tasks := self.search(statement, held_out=False)):
+            stated = excerpt(self.quote(opening))
+            raise BadRecord(f"It names no task of {self.env.name}, and none reads {stated}.")
+        return sorted(tasks, key=lambda task: self.split(task) == "train")
+
+    def statement(self, opening: str) -> Hashable:
+        """Returns what the openings of one task have in common, or None if no task is stated."""
+        return " ".join(sorted(self.words(opening))) or " ".join(opening.split()) or None
+
+    def quote(self, opening: str) -> str:
+        return opening
+
+    def search(self, statement: Hashable, held_out: bool) -> Sequence[str]:
+        """Returns the tasks with this statement, of all splits or of the held-out ones."""
+        return self._index(held_out).get(statement, ()) if statement else ()
+
+    def listed(self, held_out: bool) -> list[str]:
+        return [task for task in self.splits if not held_out or self.split(task) != "train"]
 
     def same_task(self, recorded: str, opening: str) -> bool:
         theirs, ours = (f" {' '.join(self.words(text))} " for text in (recorded, opening))
@@ -77,8 +137,23 @@ class Dialect:
         return rejected
 
     def opening(self, task: str) -> str:
+        """Empty for a task that twice fails to start while another does. An outage is raised."""
+        for _ in range(2):
+            if task not in self._openings:
+                with contextlib.suppress(EnvFault):
+                    self._openings[task] = self._start(task)
+        if task not in self._openings:
+            started = (other for other, text in list(self._openings.items()) if text)
+            untried = (t for t in self.splits if t != task and t not in self._openings)
+            self._start(next(itertools.chain(started, untried), task))
+        return self._openings.setdefault(task, "")
+
+    def _start(self, task: str) -> str:
         with contextlib.closing(self.env.start(task)) as game:
             return game.observation
+
+    def _tasks_by_statement(self, held_out: bool) -> dict[Hashable, list[str]]:
+        return _grouped((self.statement(self.opening(t)), t) for t in self.listed(held_out))
 
 
 class _Stated(Dialect):
@@ -86,35 +161,17 @@ class _Stated(Dialect):
 
     pattern: re.Pattern[str]
 
-    def __init__(self, env: Environment) -> None:
-        super().__init__(env)
-        self._statement_of = functools.cache(lambda task: self.statement(self.opening(task)))
-
     def statement(self, opening: str) -> Hashable:
-        """Returns None if no task is stated. Instructions may give examples before it."""
-        found = self.pattern.findall(opening)
-        return " ".join(found[-1].lower().split()) if found else None
+        return " ".join(self.quote(opening).lower().split()) or None
+
+    def quote(self, opening: str) -> str:
+        """Instructions may give examples before the task."""
+        return ["", *self.pattern.findall(opening)][-1]
 
     def same_task(self, recorded: str, opening: str) -> bool:
         if statement := self.statement(opening):
             return self.statement(recorded) == statement
         return super().same_task(recorded, opening)
-
-    def described(self, opening: str) -> list[str]:
-        """Held-out tasks come first: a record that fits two alike must not reach training."""
-        if not (statement := self.statement(opening)):
-            raise BadRecord(f"It neither names nor states a task of {self.env.name}.")
-        if not (tasks := self.search(statement)):
-            stated = excerpt(self.pattern.findall(opening)[-1])
-            raise BadRecord(f"It names no task, and no task of {self.env.name} is {stated}.")
-        return sorted(tasks, key=lambda task: self.split(task) == "train")
-
-    def search(self, statement: Hashable) -> Sequence[str]:
-        return self._index.get(statement, ())
-
-    @functools.cached_property
-    def _index(self) -> dict[Hashable, list[str]]:
-        return _grouped((self._statement_of(task), task) for task in self.splits)
 
 
 class Alfworld(_Stated):
@@ -176,16 +233,16 @@ class ScienceWorld(_Stated):
             return list(dict.fromkeys(t[index] for t in self._agentgym if index < len(t)))
         return []
 
-    def search(self, statement: Hashable) -> Sequence[str]:
+    def search(self, statement: Hashable, held_out: bool) -> Sequence[str]:
         """Loading every variation would take minutes, so only the nearest types are tried."""
-        types = _grouped((self.type_of(task), task) for task in self.splits).values()
+        types = _grouped((self.type_of(task), task) for task in self.listed(held_out)).values()
 
         def likeness(tasks: list[str]) -> float:
-            sample = str(self._statement_of(tasks[0]))
+            sample = str(self.statement(self.opening(tasks[0])))
             return difflib.SequenceMatcher(None, str(statement).split(), sample.split()).ratio()
 
         for tasks in sorted(types, key=likeness, reverse=True)[: self._TYPES_SEARCHED]:
-            if found := [task for task in tasks if self._statement_of(task) == statement]:
+            if found := [t for t in tasks if self.statement(self.opening(t)) == statement]:
                 return found
         return []
 

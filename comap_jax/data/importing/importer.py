@@ -1,29 +1,33 @@
 """Imports a whole source, and accounts for each of its records."""
 
+import collections
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from comap_jax import storage
 from comap_jax.data.dataset import split_name
 from comap_jax.data.demonstrations import play_all
 from comap_jax.data.episodes import Episode
 from comap_jax.data.importing.dialects import Dialect, dialect_of
 from comap_jax.data.importing.files import Entry
-from comap_jax.data.importing.records import BadRecord, read_record
+from comap_jax.data.importing.moves import BadRecord
+from comap_jax.data.importing.records import Record, read_record
 from comap_jax.data.importing.replay import Replay, best_replay
 from comap_jax.envs.base import Environment
 from comap_jax.errors import EnvFault, shortened
 
-_FAULT_LENGTH = 1000  # A fault may quote a role or a task id, of any length.
+_MESSAGE_LENGTH = 1000  # A message may quote a role, a key or a task id, of any length.
+_SHOWN_IN_FULL = 10
 
 
 class Good(NamedTuple):
     entry: Entry
     replay: Replay
     split: str
-    also_evaluated: bool
-    """Whether the benchmark has this training task in another split too."""
+    unread: Collection[str] = ()
 
 
 class Bad(NamedTuple):
@@ -32,14 +36,6 @@ class Bad(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.entry.unit} {self.entry.number}: {self.fault}"
-
-
-_REMARKS: dict[str, Callable[[Good], bool]] = {
-    "Trained on, but also evaluated by the benchmark's own splits": lambda g: g.also_evaluated,
-    "Not won (in train they are imitated all the same)": lambda g: not g.replay.episode.success,
-    "Won early, and cut there": lambda good: good.replay.cut,
-    "Recorded with other observations than the game gives": lambda good: good.replay.corrected,
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,30 +49,63 @@ class Imported:
             splits.setdefault(good.split, []).append(good.replay.episode)
         return splits
 
-    def remarks(self) -> Iterator[str]:
-        """Says which records were set aside, and which deserve a look."""
-        groups = {
-            f"Set aside as {split}, and not trained on": [g for g in self.good if g.split == split]
-            for split in self.splits()
-            if split != "train"
-        }
-        groups |= {title: list(filter(applies, self.good)) for title, applies in _REMARKS.items()}
-        for title, group in groups.items():
-            if group:
-                yield f"{title}: {len(group)} ({positions([good.entry for good in group])})."
+    def remarks(self, min_reward: float = math.inf) -> Iterator[str]:
+        """Says which records are not learned from as they stand, and what was not read."""
+        groups = collections.defaultdict(list)
+        for good in self.good:
+            if good.split != "train":
+                groups[f"Set aside as {good.split}, and not trained on"].append(good.entry)
+            elif is_lost(good.replay.episode, min_reward):
+                groups["Not won, and not imitated"].append(good.entry)
+            for remark in good.replay.remarks:
+                groups[remark].append(good.entry)
+        for title, entries in groups.items():
+            yield f"{title}: {len(entries)} ({positions(entries)})."
+        if unread := collections.Counter(name for good in self.good for name in good.unread):
+            listed = ", ".join(f"{name} ({count})" for name, count in sorted(unread.items()))
+            yield f"Not read, in so many records: {shortened(listed, _MESSAGE_LENGTH)}."
+
+    def faults(self, source: storage.Location) -> str:
+        """Names every bad record, and the faults of the first ones."""
+        lines = [f"Bad records: {len(self.bad)} of {len(self.bad) + len(self.good)}."]
+        lines += [f"{source}, {bad}" for bad in self.bad[:_SHOWN_IN_FULL]]
+        if rest := self.bad[_SHOWN_IN_FULL:]:
+            lines.append(f"And {positions([bad.entry for bad in rest])}.")
+        return "\n".join(lines)
 
 
-def import_entries(entries: Sequence[Entry], env: Environment) -> Imported:
+def is_lost(episode: Episode, min_reward: float) -> bool:
+    return not episode.success and episode.reward < min_reward
+
+
+def replayed(dialect: Dialect, record: Record) -> tuple[Replay, str]:
+    """Returns the record as its game plays it, and the split of its task."""
+    replay = best_replay(dialect, record, dialect.candidates(record))
+    return replay, dialect.split(replay.episode.task_id)
+
+
+def import_entries(
+    entries: Sequence[Entry],
+    env: Environment,
+    verify: Callable[[Dialect, Record], tuple[Replay, str]] = replayed,
+) -> Imported:
     """A simulator that fails twice on one record ends the import: the record is not at fault."""
     dialect = dialect_of(env)
 
-    def play(entry: Entry) -> Good | Bad:
+    def once(entry: Entry) -> Good | Bad:
         try:
-            return _import(entry, dialect)
-        except EnvFault:
-            return _import(entry, dialect)
+            replay, split = verify(dialect, record := read_record(entry.value))
+        except BadRecord as fault:
+            return Bad(entry, shortened(str(fault), _MESSAGE_LENGTH))
+        return Good(entry, replay, split_name(split), record.unread)
 
-    results = play_all(env, play, entries, "replaying")
+    def twice(entry: Entry) -> Good | Bad:
+        try:
+            return once(entry)
+        except EnvFault:
+            return once(entry)
+
+    results = play_all(env, twice, entries, "checking episodes")
     return Imported(
         [result for result in results if isinstance(result, Good)],
         [result for result in results if isinstance(result, Bad)],
@@ -89,13 +118,3 @@ def positions(entries: Sequence[Entry]) -> str:
     numbers = ([entry.number for _, entry in run] for _, run in runs)
     spans = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in numbers)
     return f"{entries[0].unit}{'s' if entries[1:] else ''} {spans}"
-
-
-def _import(entry: Entry, dialect: Dialect) -> Good | Bad:
-    try:
-        record = read_record(entry.value)
-        replay = best_replay(dialect, record, dialect.candidates(record))
-    except BadRecord as fault:
-        return Bad(entry, shortened(str(fault), _FAULT_LENGTH))
-    split = split_name(dialect.split(task := replay.episode.task_id))
-    return Good(entry, replay, split, split == "train" and set(dialect.splits[task]) != {"train"})

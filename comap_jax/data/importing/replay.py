@@ -1,27 +1,32 @@
 """Plays a record's actions again, for the true observations and outcome."""
 
 import contextlib
+import dataclasses
+import math
 from typing import NamedTuple
 
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.data.importing.dialects import Dialect
-from comap_jax.data.importing.records import BadRecord, Record, excerpt
+from comap_jax.data.importing.moves import BadRecord, excerpt
+from comap_jax.data.importing.records import Record
 from comap_jax.envs.base import Game
 from comap_jax.errors import UserError
+
+_REWARD_TOLERANCE = 0.01  # Files round their rewards.
 
 
 class Replay(NamedTuple):
     episode: Episode
-    distance: int
+    distance: int = 0
     """In words, between the texts of the record and the true ones."""
-    corrected: bool
-    """Whether a reply of the game is not the recorded one."""
-    cut: bool
-    """Whether the record goes on after the game is won."""
+    remarks: tuple[str, ...] = ()
+    """Where the episode is not what the record says."""
 
 
 def best_replay(dialect: Dialect, record: Record, tasks: list[str]) -> Replay:
     """Tries each task, and returns the replay that is nearest to the record."""
+    if not record.moves:
+        raise BadRecord("It holds no action.")
     replays, faults = [], []
     for task in tasks:
         try:
@@ -85,6 +90,17 @@ def _replay(dialect: Dialect, record: Record, task: str) -> Replay:
         )
     if record.success and not outcome.success:
         raise BadRecord("The record says that it wins, but its actions do not.")
+    disowned = outcome.success and record.success is False
+    if disowned:
+        steps = [dataclasses.replace(step, random=True) for step in steps]
+    remarks = {
+        "Won early, and cut there": cut,
+        "Won, but recorded as lost, and so not imitated": disowned,
+        "Recorded with other observations than the game gives": distance > 0,
+        "Recorded with another reward than the game gives": record.reward is not None
+        and not math.isclose(record.reward, reward, abs_tol=_REWARD_TOLERANCE),
+        "Recorded with another `task_id` than the game has": record.keys.task_id not in ("", task),
+    }
     episode = Episode(task, outcome.success, reward, opening, tuple(steps))
     unseen = dialect.surplus(record.opening or "", opening)  # It may show the task alone.
-    return Replay(episode, distance + unseen, distance > 0, cut)
+    return Replay(episode, distance + unseen, tuple(filter(remarks.get, remarks)))
