@@ -4,13 +4,14 @@ A reply has *reasoning*, which a thinking model writes for itself, and an *answe
 answer has an *action*, and perhaps a *thought* before it. Parsing takes linear time.
 """
 
+import io
 import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from comap_jax.errors import shortened
+from comap_jax.errors import SURROGATE, shortened
 
 _THINK = r"(?:seed:|mm:)?think|thinking|thought|reasoning"
 REASONING_TAG = re.compile(
@@ -154,6 +155,12 @@ def answer_start(text: str) -> int:
     return start if text[:start].strip() else 0
 
 
+def lacks_opening_tag(text: str) -> bool:
+    """Whether the text closes reasoning that it has not opened, since its template did."""
+    tag = REASONING_TAG.search(_masked(text))
+    return bool(tag and tag[0].startswith(("</", "[/", "◁/")))
+
+
 def _masked(text: str) -> str:
     """Hides the arguments of commands, in which labels and tags are mere text."""
     return _ARGUMENTS.sub(lambda m: m[0][0] + re.sub(r"\S", "\0", m[0][1:]), text)
@@ -165,7 +172,8 @@ def _without_reasoning(text: str) -> tuple[str, str]:
     A block lacks its opening tag if the template wrote that, and its closing tag if it was cut.
     """
     text = _END_OF_TURN.sub(lambda match: " " * len(match[0]), text)
-    blocks, opened, done, last = [], None, 0, len(text.rstrip())
+    blocks: list[tuple[int, int]] = []
+    opened, done, last = None, 0, len(text.rstrip())
     for tag in REASONING_TAG.finditer(_masked(text)):
         if tag["opens"]:
             opened = opened or tag
@@ -175,12 +183,12 @@ def _without_reasoning(text: str) -> tuple[str, str]:
         opened, done = None, tag.end()
     if opened and not text[done : opened.start()].rpartition("\n")[2].strip():
         blocks.append((opened.start(), len(text)))
-    kept, done = [], 0
-    for start, done_now in blocks:
-        kept += text[done:start], " " * (done_now - start)
-        done = done_now
+    kept, done = io.StringIO(newline=""), 0
+    for start, stop in blocks:
+        kept.write(text[done:start] + " " * (stop - start))
+        done = stop
     inside = (REASONING_TAG.sub("", text[start:stop]).strip() for start, stop in blocks)
-    return "\n".join(filter(None, inside)), "".join([*kept, text[done:]])
+    return "\n".join(filter(None, inside)), kept.getvalue() + text[done:]
 
 
 def _action(text: str, masked: str, mark: re.Match[str] | None) -> tuple[str, int, int, int]:
@@ -285,7 +293,7 @@ def _passed(name: str, arguments: Any) -> str | None:
         return None
     ((key, value),) = given.items()
     passes = key in _COMMAND_KEYS or name in _COMMAND_FUNCTIONS
-    return value.strip() if passes and isinstance(value, str) else None
+    return _whole(value.strip()) if passes and isinstance(value, str) else None
 
 
 def _command(name: str, arguments: Any) -> str:
@@ -294,7 +302,11 @@ def _command(name: str, arguments: Any) -> str:
         return command
     if (given := _object(arguments)) is None:
         return f"{name} {arguments or ''}".strip()
-    return f"{name} {json.dumps(given, ensure_ascii=False)}" if given else name
+    return _whole(f"{name} {json.dumps(given, ensure_ascii=False)}") if given else name
+
+
+def _whole(decoded: str) -> str:
+    return SURROGATE.sub("\ufffd", decoded)
 
 
 def _tool_call(call: Any) -> str:

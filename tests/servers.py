@@ -1,10 +1,14 @@
 """Stand-ins for HTTP servers, on a free port of 127.0.0.1. Each is a context manager."""
 
+import contextlib
 import dataclasses
 import http.server
+import itertools
 import json
 import threading
+import time
 import urllib.parse
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -48,6 +52,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         reply = stand_in.respond(request)
         if reply is HANG:
             stand_in.closed.wait()
+        elif isinstance(reply, Iterator):
+            with contextlib.suppress(OSError):  # The client gave up.
+                for chunk in itertools.takewhile(lambda _: not stand_in.closed.is_set(), reply):
+                    self.wfile.write(chunk)
         elif reply is not DROP:
             self.reply(reply if isinstance(reply, Response) else Response(reply))
 
@@ -68,7 +76,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 class Server(http.server.ThreadingHTTPServer):
-    """Answers with `respond(request)`: a `Response`, or any JSON value. Keeps the `requests`."""
+    """Answers with `respond(request)`: a `Response`, any JSON value, or an iterator of raw bytes.
+
+    It keeps the `requests`.
+    """
 
     request_queue_size = 128
 
@@ -90,6 +101,21 @@ class Server(http.server.ThreadingHTTPServer):
         self.close()
 
 
+def endless(head, chunk, seconds=0.0):
+    """A reply that begins with `head`, and then repeats `chunk` for ever."""
+    yield head
+    while True:
+        time.sleep(seconds)
+        yield chunk
+
+
+def record_pauses(monkeypatch):
+    """Returns the list to which the seconds between tries are added, in place of waiting."""
+    pauses = []
+    monkeypatch.setattr("comap_jax.endpoint.Endpoint._pause", lambda _, s: pauses.append(s))
+    return pauses
+
+
 def proxy(monkeypatch):
     """Returns a server that the environment names as the proxy for every host."""
     server = Server(lambda _: Response(status=502))
@@ -105,9 +131,9 @@ def failure(status, message="It failed.", **fields):
     return Response({"error": {"message": message, **fields}}, status, {"retry-after-ms": 1})
 
 
-def completion(text, *, prompt_tokens=0, finish_reason="stop"):
+def completion(text, *, prompt_tokens=0, finish_reason="stop", **fields):
     """A chat completion, in which each word is a token."""
-    message = {"role": "assistant", "content": text}
+    message = {"role": "assistant", "content": text, **fields}
     usage = {"prompt_tokens": prompt_tokens, "completion_tokens": len((text or "").split())}
     return {
         "id": "chatcmpl-1",

@@ -2,14 +2,28 @@
 
 import concurrent.futures
 import contextlib
-import sys
+import email.utils
+import gzip
+import time
 import traceback
 
 import pytest
 
-from comap_jax.chat_server import ChatServer, Completion, unproxied
+from comap_jax.chat_server import ChatServer, Completion
+from comap_jax.endpoint import MAX_BYTES, unproxied
 from comap_jax.errors import EnvFault, UserError
-from tests.servers import DROP, HANG, Response, ScriptedChat, completion, failure, proxy
+from tests.servers import (
+    DROP,
+    HANG,
+    Response,
+    ScriptedChat,
+    Server,
+    completion,
+    endless,
+    failure,
+    proxy,
+    record_pauses,
+)
 
 KEY = "made-up-key-0123456789"
 HELLO = [{"role": "user", "content": "say three words"}]
@@ -18,6 +32,16 @@ HELLO = [{"role": "user", "content": "say three words"}]
 @pytest.fixture(autouse=True)
 def no_key(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    return record_pauses(monkeypatch)
+
+
+def with_choice(**fields):
+    body = completion("jump")
+    return body | {"choices": [body["choices"][0] | fields]}
 
 
 @contextlib.contextmanager
@@ -47,7 +71,17 @@ def test_threads_get_their_own_replies_and_all_are_counted():
 
 @pytest.mark.parametrize(
     "trouble",
-    [failure(429), failure(500), failure(503), {"choices": []}, {"choices": None}, b"<html>"],
+    [
+        *(failure(429), failure(500), failure(503), DROP, b"<html>", b"", b"[" * 9999),
+        *({"choices": []}, {"choices": None}, {"choices": [{}]}, {"error": {"code": 502}}),
+        completion("jump") | {"error": {"message": "The provider failed."}},
+        *(with_choice(error={"code": 502}), with_choice(native_finish_reason="SAFETY")),
+        *(with_choice(finish_reason=r) for r in ("error", "abort", "content_filter")),
+        with_choice(finish_reason="insufficient_system_resource"),
+        *(completion(None), completion(""), completion(None, refusal="No.")),
+        *(completion(None, reasoning_content="jump"), "<think>Action: jump</think>"),
+    ],
+    ids=lambda _: "",
 )
 def test_trouble_is_retried_a_bounded_number_of_times(trouble):
     trouble = Response(trouble) if isinstance(trouble, bytes) else trouble
@@ -56,6 +90,73 @@ def test_trouble_is_retried_a_bounded_number_of_times(trouble):
         with pytest.raises(EnvFault, match=server.url):
             client.complete(HELLO)
         assert len(server.requests) == 6
+
+
+def test_pauses_grow_also_after_a_200(pauses):
+    with chat([{"error": "busy"}, failure(500).body, DROP] * 2 + ["fine"], retries=6) as (
+        client,
+        _,
+    ):
+        assert client.complete(HELLO).text == "fine"
+    assert [0.5 * 2**i <= pause <= 0.625 * 2**i for i, pause in enumerate(pauses)] == [True] * 6
+
+
+def test_a_long_retry_after_is_honoured(pauses):
+    date = email.utils.formatdate(time.time() + 3000, usegmt=True)
+    waits = [Response({}, 429, {"Retry-After": wait}) for wait in (900, date, "soon", 86400)]
+    with chat(waits) as (client, _), pytest.raises(EnvFault, match="pause of 86400 s"):
+        client.complete(HELLO)
+    assert pauses[0] == 900 and 2000 < pauses[1] <= 3000 and 2 <= pauses[2] <= 2.5
+
+
+def test_a_model_that_only_reasons_is_asked_with_another_seed():
+    with chat([completion("", reasoning="So."), failure(500), "fine"]) as (client, server):
+        assert client.complete(HELLO, seed=7).text == "fine"
+    assert [request.body["seed"] for request in server.requests] == [7, 8, 8]
+
+
+def test_a_model_may_say_nothing():
+    with chat([completion("") | {"usage": {"completion_tokens": 1}}]) as (client, _):
+        assert client.complete(HELLO) == Completion("", False, 0, 1)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"content": "So.\n</think>\n\nlook"},
+        {"content": [{"type": "thinking", "thinking": "So."}, {"type": "text", "text": "look"}]},
+        {"content": None, "reasoning": "So.", "tool_calls": [{"function": {"name": "look"}}]},
+    ],
+)
+def test_a_completion_is_the_answer_alone(message):
+    with chat([with_choice(message=message)]) as (client, _):
+        reply = client.complete(HELLO)
+    assert (reply.text, reply.reasoned) == ("look", True)
+
+
+@pytest.mark.parametrize("status", [200, 400])
+def test_a_reply_is_bounded_in_size(status):
+    packed = Response(gzip.compress(b" " * (MAX_BYTES + 1)), status, {"Content-Encoding": "gzip"})
+    for reply in endless(b"HTTP/1.0 %d X\r\n\r\n" % status, b" " * 2**20), packed:
+        with chat([reply], retries=0) as (client, _), pytest.raises(EnvFault, match="8 MiB"):
+            client.complete(HELLO)
+
+
+@pytest.mark.parametrize("head", [b"HTTP/1.0 200 OK\r\n\r\n", b"HTTP/1.0 200 OK\r\nHeader: a"])
+def test_a_reply_that_trickles_is_bounded_in_time(head):
+    with (
+        chat([endless(head, b" ", 0.01)], timeout=0.2, retries=0) as (client, _),
+        pytest.raises(EnvFault, match=r"within 0\.2 s"),
+    ):
+        client.complete(HELLO)
+
+
+def test_a_redirect_is_followed_and_another_address_gets_no_key(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with Server(lambda _: completion("fine")) as other:
+        with chat([Response({}, 307, {"Location": other.url})]) as (client, _):
+            assert client.complete(HELLO).text == "fine"
+        assert "authorization" not in other.requests[0].headers
 
 
 @pytest.mark.parametrize(
@@ -91,7 +192,7 @@ def test_no_error_shows_the_key(monkeypatch, key, reply):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     with chat([reply], key=key) as (client, _), pytest.raises((UserError, EnvFault)) as caught:
         client.complete(HELLO)
-    assert caught.type is (EnvFault if key == KEY else UserError)
+    assert issubclass(caught.type, EnvFault if key == KEY else UserError)
     assert KEY not in "".join(traceback.format_exception(caught.value))
 
 
@@ -117,9 +218,3 @@ def test_only_local_addresses_are_kept_from_proxies():
     local = ["localhost", "LocalHost.", "a.localhost", "127.0.0.1", "127.1.2.3", "[::1]", "0.0.0.0"]
     others = ["example.com", "localhost.example.com", "notlocalhost", "192.0.2.1"]
     assert [host for host in local + others if unproxied(f"http://{host}:8000/v1")] == local
-
-
-def test_the_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "openai", None)
-    with ScriptedChat([]) as server, pytest.raises(UserError, match=r"\.\[api\]"):
-        ChatServer(server.url, server.model)

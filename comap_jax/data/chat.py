@@ -5,6 +5,7 @@ grow if its keys and values are to be reused, so the template is rendered once, 
 between turns, and every turn stays exactly as the model read or wrote it.
 """
 
+import bisect
 import functools
 import re
 
@@ -12,11 +13,14 @@ import jinja2
 import tokenizers
 import transformers
 
+from comap_jax import replies
 from comap_jax.data.tokens import Tokens
 from comap_jax.errors import UserError
 
 # Llama 3's templates write today's date unless given one, and a prompt must not change overnight.
 _TEMPLATE_OPTIONS = {"enable_thinking": False, "date_string": "26 Jul 2024"}
+_TOOL_TAGS = "<tool_call>", "</tool_call>"
+_OPEN_REASONING = re.compile(r"<((?:\w+:)?think(?:ing)?)>\s*\Z")
 
 
 class Chat:
@@ -33,7 +37,9 @@ class Chat:
             for piece in _between_turns(tokenizer)
         )
         added = backend.get_added_tokens_decoder()
-        self.stop_ids = tuple(sorted(i for i, token in added.items() if token.special))
+        special = (i for i, token in added.items() if token.special)
+        self.stop_ids = tuple(sorted(i for i in special if not _is_tag(added[i].content)))
+        self._stops = frozenset(self.stop_ids)
         if not all(turn and turn[0] in self.stop_ids for turn in (self.to_user, self.to_agent)):
             raise UserError("The model's chat template must end each turn with a special token.")
 
@@ -47,7 +53,21 @@ class Chat:
         return tuple(self._plain.encode(text).ids)
 
     def decode(self, tokens: Tokens) -> str:
-        return self._backend.decode(tokens)
+        text = [token for token in tokens if token not in self._stops]
+        return self._backend.decode(text, skip_special_tokens=False)
+
+    def locate(self, tokens: Tokens, start: int, stop: int) -> slice:
+        """Returns which tokens spell the characters from `start` to `stop` of their text."""
+        head, counts = self.decode(tokens)[:stop], range(len(tokens) + 1)
+        first = bisect.bisect(counts, start, key=lambda n: len(self.decode(tokens[:n]))) - 1
+        # Tokens that end within a character show a stand-in for it, and so do not spell `head`.
+        last = bisect.bisect(counts, False, key=lambda n: self.decode(tokens[:n]).startswith(head))
+        return slice(first, last)
+
+
+def _is_tag(token: str) -> bool:
+    """Whether a token is a part of a reply, even if its tokenizer calls it special."""
+    return bool(replies.REASONING_TAG.fullmatch(token)) or token in _TOOL_TAGS
 
 
 def _between_turns(tokenizer: transformers.PreTrainedTokenizerBase) -> list[str]:
@@ -63,4 +83,5 @@ def _between_turns(tokenizer: transformers.PreTrainedTokenizerBase) -> list[str]
     pieces = re.split(r"@\d@", text)
     if len(pieces) != len(roles) + 1:
         raise UserError("The model's chat template must keep system, user and assistant turns.")
-    return pieces
+    # A template that always thinks is given the empty block that Qwen3's writes when it does not.
+    return [*pieces[:-1], _OPEN_REASONING.sub(r"<\1>\n\n</\1>\n\n", pieces[-1])]

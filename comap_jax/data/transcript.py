@@ -1,12 +1,12 @@
 """An episode as a model reads it. Acting and training both take their tokens from here."""
 
 import dataclasses
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
+from comap_jax import replies
 from comap_jax.data.chat import Chat
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.data.tokens import Tokens
@@ -14,8 +14,6 @@ from comap_jax.envs.base import Environment
 from comap_jax.errors import UserError
 
 _THOUGHT, _ACTION = "Thought:", "Action:"
-_ACTION_MARK = re.compile(rf"\b{_ACTION}", re.IGNORECASE)
-_ACTION_LINE = re.compile(rf"^[ \t]*{_ACTION}", re.IGNORECASE | re.MULTILINE)
 
 
 def system_prompt(env: Environment, thoughts: bool) -> str:
@@ -127,21 +125,16 @@ class Transcript:
 
         `reasoned` says that its prompt asked for a thought, whatever `prompt.thoughts` is.
         """
-        text = self.chat.decode(tokens)
-        start, stop = _action_span(text, reasoned or self.settings.thoughts)
-        thought = _ACTION_MARK.split(text[:start])[0].strip().removeprefix(_THOUGHT).strip()
-        return Utterance(tokens, self.env.command(text[start:stop]), thought or None)
+        said = replies.parse(self.chat.decode(tokens), reasoned or self.settings.thoughts)
+        return Utterance(tokens, self.env.command(said.action), said.thought or None)
 
     def action_slice(self, tokens: Tokens) -> slice:
         """Returns where in a reply the action's own tokens are."""
         text = self.chat.decode(tokens)
-        start, stop = _action_span(text, self.settings.thoughts)
+        start, stop = replies.parse(text, self.settings.thoughts).span
         if (start, stop) == (0, len(text)):
             return slice(0, len(tokens))
-        heads = [self.chat.decode(tokens[:i]) for i in range(len(tokens) + 1)]
-        # A head that ends within a character shows a stand-in for it, and so is not a prefix.
-        unfinished = sum(not head.startswith(text[:stop]) for head in heads[:-1])
-        return slice(sum(len(head) <= start for head in heads[1:]), unfinished)
+        return self.chat.locate(tokens, start, stop)
 
     def without_thought(self, reply: Utterance) -> Utterance:
         """Returns the reply's action alone, cut if it is longer than a reflection may be."""
@@ -160,17 +153,11 @@ class Transcript:
             history = self.extend(history, reply.tokens, step.observation)
 
     def _spell(self, action: str) -> Tokens:
-        return self.chat.encode(f"{_ACTION} {action}" if self.settings.thoughts else action)
+        """A command that would be read as Markdown, such as `__init__`, is written as code."""
+        label = f"{_ACTION} " if self.settings.thoughts else ""
+        forms = label + action, f"{label}`{action}`"
+        return self.chat.encode(next((f for f in forms if _spells(f, action)), forms[0]))
 
 
-def _action_span(text: str, thoughts: bool) -> tuple[int, int]:
-    """The first line after `Action:`, or else the first line of a reply that is not a thought.
-
-    Without thoughts the mark has to start a line, since a bare command may hold the word.
-    """
-    thinks = text.lstrip().startswith(_THOUGHT)
-    mark = (_ACTION_MARK if thoughts or thinks else _ACTION_LINE).search(text)
-    if not mark and thinks:
-        return len(text), len(text)
-    line = re.compile(r"\S.*").search(text, mark.end() if mark else 0)
-    return line.span() if line else (len(text), len(text))
+def _spells(reply: str, action: str) -> bool:
+    return replies.parse(reply).action == action

@@ -1,17 +1,20 @@
 """Serves generation requests from an OpenAI-compatible server, and pays for each only once."""
 
 import concurrent.futures
+import dataclasses
+import functools
 import hashlib
-import re
-from collections.abc import Mapping, Sequence
+import logging
+import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 from ml_collections import ConfigDict
 
-from comap_jax import storage
-from comap_jax.chat_server import ChatServer, Completion
+from comap_jax import replies, storage
+from comap_jax.chat_server import GREETING, ChatServer, Completion, Messages, Refused
 from comap_jax.config import request_options
 from comap_jax.data.plain_chat import PlainChat
 from comap_jax.errors import EnvFault, UserError
@@ -21,8 +24,11 @@ from comap_jax.workdir import FORMAT_VERSION
 if TYPE_CHECKING:
     from comap_jax.inference.engine import Capacity
 
-Messages = Sequence[Mapping[str, str]]
-_THINKING = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+REASONING_TOKENS = 4096
+"""What a model that reasons may write beyond a reply's limit, unless `model.options` sets one."""
+_LIMITS = {"max_tokens", "max_completion_tokens"}
+_GREEDY = {"temperature": 0.0, "top_p": 1.0, "seed": 0}
+_PROBE_TOKENS = 1024
 _PATIENCE = 0.2  # Seconds between looks at whether the run is to stop.
 
 
@@ -39,9 +45,15 @@ class ServedModel:
 
     def __init__(self, settings: ConfigDict, folder: storage.Location | None = None) -> None:
         self._server = ChatServer(
-            settings.url, settings.name, timeout=settings.timeout, retries=settings.retries
+            settings.url,
+            settings.name,
+            timeout=settings.timeout,
+            retries=settings.retries,
+            options=request_options(settings),
         )
-        self._options, self._folder = request_options(settings), folder
+        self._folder, self._lock = folder, threading.Lock()
+        self._needs_room = False
+        self._reasons: bool | None = None
         self._threads = concurrent.futures.ThreadPoolExecutor(settings.concurrency)
 
     def ask(self, messages: Messages, **sampling: Any) -> Future[Completion]:
@@ -49,10 +61,11 @@ class ServedModel:
 
     def greet(self, max_tokens: int) -> None:
         """Fails now if no request could succeed, or if replies would end before their text."""
-        messages = [{"role": "user", "content": "Say hello."}]
-        sampling = {"max_tokens": max_tokens, "temperature": 0.0, "top_p": 1.0, "seed": 0}
-        reply = self._complete(messages, sampling)
-        if reply.cut and not _spoken(reply):
+        reply = self._with_room(
+            functools.partial(self._server.greet, "model.options"),
+            {"max_tokens": max_tokens, **_GREEDY},
+        )
+        if reply.cut and not reply.text:
             raise UserError(
                 f"{self._server.model} used up its tokens before it wrote any answer. It probably "
                 "thinks first: switch that off, or raise its limit, with model.options."
@@ -60,12 +73,51 @@ class ServedModel:
 
     def close(self) -> None:
         """Waits for the requests that were sent, since they are paid for, and drops the others."""
+        self._server.stop_retrying()
         self._threads.shutdown(cancel_futures=True)
         self._server.close()
 
     def _complete(self, messages: Messages, sampling: dict[str, Any]) -> Completion:
-        fields = {k: v for k, v in (sampling | self._options).items() if v is not None}
-        return self._server.complete(messages, extra_body=fields)
+        reply = self._with_room(functools.partial(self._server.complete, messages), sampling)
+        if reply.cut and not reply.text:
+            logging.getLogger(__name__).warning(
+                "%s reasoned up to its limit, and gave no answer.", self._server.model
+            )
+        return reply
+
+    def _with_room(self, ask: Callable[..., Completion], sampling: dict[str, Any]) -> Completion:
+        """A method's limit is meant for the answer. Once reasoning takes from it, it is raised."""
+        roomy = sampling | {"max_tokens": sampling["max_tokens"] + REASONING_TOKENS}
+        if self._needs_room:
+            return self._without_cut_reasoning(ask(**roomy))
+        first = self._without_cut_reasoning(ask(**sampling))
+        if not (first.cut and first.reasoned) or _LIMITS & self._server.options.keys():
+            return first
+        self._needs_room = True
+        second = self._without_cut_reasoning(ask(**roomy))
+        return dataclasses.replace(
+            second,
+            prompt_tokens=first.prompt_tokens + second.prompt_tokens,
+            completion_tokens=first.completion_tokens + second.completion_tokens,
+        )
+
+    def _without_cut_reasoning(self, reply: Completion) -> Completion:
+        """If the template opens the reasoning, a reply that is cut within it has no tag at all."""
+        if reply.reasoned:
+            self._reasons = True
+        if reply.reasoned or not reply.cut:
+            return reply
+        with self._lock:
+            if self._reasons is None:
+                self._reasons = self._probe()
+        return dataclasses.replace(reply, text="", reasoned=True) if self._reasons else reply
+
+    def _probe(self) -> bool:
+        """Whether the model reasons before a greeting, when it has ample room."""
+        try:
+            return self._server.complete(GREETING, max_tokens=_PROBE_TOKENS, **_GREEDY).reasoned
+        except Refused:  # Its context is too short for any reasoning.
+            return False
 
     def _recall_or_complete(self, messages: Messages, sampling: dict[str, Any]) -> Completion:
         if self._folder is None:
@@ -118,12 +170,7 @@ class ServerEngine:
         self.costs.prompt_tokens += completion.prompt_tokens
         self.costs.generated_tokens += completion.completion_tokens
         stop = None if completion.cut else self._chat.to_user[0]
-        return Reply(self._chat.encode(_spoken(completion)), (), stop, head=0.0)
-
-
-def _spoken(completion: Completion) -> str:
-    """A reply without the think block that some servers leave in it."""
-    return _THINKING.sub("", completion.text)
+        return Reply(self._chat.encode(completion.text), (), stop, head=0.0)
 
 
 def _read(file: storage.Location) -> Completion:
@@ -133,4 +180,5 @@ def _read(file: storage.Location) -> Completion:
         raise UserError(f"{file} is damaged ({error}). Delete it to ask again.") from error
     if kept.format_version != FORMAT_VERSION:
         raise UserError(f"{file} has format version {kept.format_version}, not {FORMAT_VERSION}.")
-    return kept.completion
+    # Some files hold a reply with its reasoning.
+    return dataclasses.replace(kept.completion, text=replies.read(kept.completion.text).answer)

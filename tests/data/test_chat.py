@@ -5,6 +5,9 @@ import transformers
 
 from comap_jax.data.chat import Chat
 from comap_jax.errors import UserError
+from comap_jax.inference.answers import without_reasoning
+from comap_jax.inference.requests import Generate, Reply
+from comap_jax.model import scratch
 
 EMPTY_THINK = (151667, 271, 151668, 271)
 
@@ -33,6 +36,36 @@ def test_turns_follow_the_official_template_but_keep_their_think_blocks(qwen, ch
     assert first[-4:] == EMPTY_THINK
     turn = chat.encode(reply) + chat.to_user + chat.encode(result) + chat.to_agent
     assert first[:-4] + turn == official(qwen, *texts)
+
+
+def test_a_template_that_always_thinks_gets_the_block_of_one_that_does_not(qwen, chat):
+    tokenizer = copy.copy(qwen)
+    tokenizer.chat_template = (
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+        "<|im_start|>assistant\n<think>\n"
+    )
+    assert Chat(tokenizer).to_agent == chat.to_agent
+
+
+def test_a_think_tag_that_is_called_special_ends_no_reply():
+    tokenizer = scratch.build_tokenizer(["so"], [])
+    tokenizer.add_tokens(["<think>", "</think>"], special_tokens=True)
+    chat, text = Chat(tokenizer), "<think>so</think>so"
+    tokens = tuple(tokenizer.encode(text, add_special_tokens=False))
+    assert not set(tokens) & set(chat.stop_ids) and chat.decode(tokens + chat.stop_ids) == text
+
+
+@pytest.mark.parametrize(
+    ("written", "answer"),
+    [("<think>\nNo 🙂.\n</think>\n\nYes.", "Yes."), ("<think>\nNo", ""), ("\nYes.", "\nYes.")],
+)
+def test_a_program_gets_a_local_models_answer_alone(qwen, chat, written, answer):
+    tokens = tuple(qwen.encode(written))
+    reply, request = Reply(tokens, tokens, None, 0.0), Generate("policy", chat.to_agent, 64)
+    kept = without_reasoning(chat, request, reply)
+    assert chat.decode(kept.tokens) == answer and kept.log_probs == kept.tokens
+    for change in {"tempered": True}, {"forced": (1,)}, {"prompt": chat.to_user}:
+        assert without_reasoning(chat, request._replace(**change), reply) == reply
 
 
 def test_both_of_qwens_stop_tokens_stop(chat):

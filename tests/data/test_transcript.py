@@ -31,6 +31,8 @@ def test_parse(reply, action, thought):
         (False, "my action: none\n Action: look", "look"),
         (False, "Thought: so. Action: look", "look"),
         (True, "so. Action: look", "look"),
+        (False, "Or é\nAction: jump\n</think>\n\nlook", "look"),
+        (True, "**Thought:** an action: so.\n**Action:** `look`", "look"),
     ],
 )
 def test_without_thoughts_a_command_may_hold_the_mark(thoughts, reply, action):
@@ -38,6 +40,13 @@ def test_without_thoughts_a_command_may_hold_the_mark(thoughts, reply, action):
     tokens = transcript.chat.encode(reply)
     assert transcript.parse(tokens).action == transcript.env.command(action)
     assert transcript.chat.decode(tokens[transcript.action_slice(tokens)]).strip() == action
+
+
+@pytest.mark.parametrize("thoughts", [False, True])
+@pytest.mark.parametrize("action", ["__init__", "**a**", "2 * 3"])
+def test_a_command_that_is_written_is_read_back(thoughts, action):
+    transcript = scripted.agent(**{"prompt.thoughts": thoughts}).transcript
+    assert transcript.parse(transcript.say(action).tokens).action == action
 
 
 def test_a_prompt_may_ask_for_a_thought_of_its_own():

@@ -1,5 +1,6 @@
 """Prompting methods on a stand-in for a server."""
 
+import contextlib
 import itertools
 import json
 import signal
@@ -9,12 +10,13 @@ import pytest
 
 from comap_jax.config import differences, resolve
 from comap_jax.errors import Stopped, UserError
+from comap_jax.inference.server import REASONING_TOKENS, ServedModel
 from comap_jax.methods import method_class
 from comap_jax.methods.harness import Progress
 from comap_jax.methods.prompting.served import ServedHarness
 from comap_jax.training import stopping
 from tests import scripted
-from tests.servers import DROP, HANG, ScriptedChat, completion, failure
+from tests.servers import DROP, HANG, Response, ScriptedChat, completion, failure, record_pauses
 
 SERVED = {"method.name": "react", "model.name": "scripted", "model.url": "http://127.0.0.1:1/v1"}
 
@@ -26,11 +28,12 @@ def evaluate(server, folder=None, tasks=1, workers=0, **model):
     return method_class("react")(served).evaluate({}, "tuning", served.env.tasks("tuning")[:tasks])
 
 
-def test_passing_failures_are_retried_and_the_servers_counts_are_the_costs():
+def test_passing_failures_are_retried_and_the_servers_counts_are_the_costs(monkeypatch):
+    record_pauses(monkeypatch)
     reply = completion("<think>\nleft?\n</think>\n\nright", prompt_tokens=1000)
     with ScriptedChat([failure(429), failure(500), {"choices": []}, reply]) as server:
-        record, _ = evaluate(server)
-    assert (record["success_rate"], record["mean_steps"], len(server.requests)) == (1, 3, 6)
+        record, (episode,) = evaluate(server)
+    assert (episode.success, len(episode.steps), len(server.requests)) == (True, 3, 6)
     costs = record["acting_costs"]
     assert (costs["prompt_tokens"], costs["generated_tokens"], costs["env_faults"]) == (3000, 12, 0)
 
@@ -53,6 +56,55 @@ def test_a_lasting_failure_ends_the_run_and_no_reply_is_paid_for_twice(fault, tm
         resumed = evaluate(server, tmp_path, tasks=8)  # Even with other settings.
         assert len(answered) == len(set(answered)) == 8 * 3
         assert resumed == evaluate(server, tasks=8)
+
+
+THOUGHT = "Perhaps\nAction: left\nor"
+CUT = {"finish_reason": "length"}
+THINKERS = {
+    "tags": (f"<think>{THOUGHT}</think>right", completion(f"<think>{THOUGHT}", **CUT)),
+    "template": (f"{THOUGHT}</think>right", completion(THOUGHT, **CUT)),
+    "field": (completion("right", reasoning="So."), completion(None, reasoning=THOUGHT, **CUT)),
+    "field unless cut": (completion("right", reasoning="So."), completion(THOUGHT, **CUT)),
+    "hidden": ("right", completion("", **CUT)),
+}
+
+
+@pytest.mark.parametrize("kind", THINKERS)
+def test_reasoning_gets_room_of_its_own_and_is_never_played(kind):
+    whole, cut = THINKERS[kind]
+    with ScriptedChat(lambda body: whole if body["max_tokens"] > 500 else cut) as server:
+        _, (episode,) = evaluate(server)
+        assert [step.action for step in episode.steps] == ["right"] * 3
+        limits = [request.body["max_tokens"] for request in server.requests]
+        assert limits.count(64) == 1 and limits[-3:] == [64 + REASONING_TOKENS] * 3
+    with ScriptedChat(lambda b: whole if "hello" in b["messages"][0]["content"] else cut) as server:
+        _, (episode,) = evaluate(server, options='{"max_tokens": 100}')
+        assert {step.action for step in episode.steps} == {""}
+
+
+def test_a_cut_reply_of_a_model_that_does_not_reason_is_played():
+    with ScriptedChat([completion("right\nand then", **CUT)]) as server:
+        _, (episode,) = evaluate(server)
+    assert (episode.success, len(server.requests)) == (True, 3 + 1)
+
+
+def served_model(server):
+    return contextlib.closing(ServedModel(resolve(SERVED, {"model.url": server.url}).model))
+
+
+@pytest.mark.parametrize("reply", [failure(400, "No temperature."), THINKERS["tags"][1]])
+def test_the_greeting_names_the_options_to_change(reply):
+    refusal = pytest.raises(UserError, match=r"model\.options")
+    with ScriptedChat([reply]) as server, served_model(server) as model, refusal:
+        model.greet(64)
+
+
+def test_closing_does_not_wait_for_a_pause():
+    asked, busy = threading.Event(), Response({}, 429, {"Retry-After": 3000})
+    with ScriptedChat(lambda _: asked.set() or busy) as server, served_model(server) as model:
+        reply = model.ask([{"role": "user", "content": "Go."}], max_tokens=1)
+        asked.wait()
+    assert "429" in str(reply.exception()) and len(server.requests) == 1
 
 
 def test_a_silent_server_is_given_up():

@@ -82,5 +82,5 @@ def test_each_method_plays_on_llama_server(name, llama, tmp_path):
     (record,) = results(tmp_path)["evaluations"]
     costs = results(tmp_path)["costs"]["evaluation"]
     assert (record["episodes"], record["mean_steps"]) == (2, 2)
-    assert 0 < metered - costs["generated_tokens"] <= 24  # The greeting.
+    assert 0 < metered - costs["generated_tokens"] <= 24 + 2 * 1024  # Greetings.
     assert costs["prompt_tokens"] > costs["generated_tokens"] > 0

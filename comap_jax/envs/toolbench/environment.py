@@ -9,20 +9,25 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
+from ml_collections import ConfigDict
 
 from comap_jax import storage
 from comap_jax.chat_server import ChatServer
+from comap_jax.config import request_options
 from comap_jax.envs.base import Environment, Game, Played
 from comap_jax.envs.toolbench import answers, calls, files, judge, queries, replies, text, trees
 from comap_jax.envs.toolbench.cache import Cache
 from comap_jax.envs.toolbench.catalogue import Catalogue
 from comap_jax.envs.toolbench.game import ToolGame
 from comap_jax.envs.toolbench.queries import GROUPS, Task
-from comap_jax.envs.toolbench.servers import VirtualServer
-from comap_jax.errors import EnvFault, UserError
+from comap_jax.envs.toolbench.servers import TEMPERATURES, VirtualServer
+from comap_jax.errors import UserError
 
 LABELS_VERSION = 1
 _LISTED_TOOLS = 10
+_CHAT_RETRIES = 5
+_SERVER_RETRIES = 2  # Fewer, since the simulator waits behind it.
+_TEMPERATURES = {"simulator": TEMPERATURES[0], "judge": judge.TEMPERATURE}
 _log = logging.getLogger(__name__)
 
 
@@ -49,12 +54,16 @@ class ToolBench(Environment):
         judge_model: str | None = None,
         workers: int = 8,
         timeout: float = 120.0,
-        retries: int = 2,
+        retries: int | None = None,
         judge_repeats: int = 3,
         max_trees: int = 10_000,
         tools_dir: str | Path | None = None,
         replies_dir: str | Path | None = None,
+        simulator_options: str | None = None,
+        judge_options: str | None = None,
     ) -> None:
+        asked = (_SERVER_RETRIES, _CHAT_RETRIES) if retries is None else (retries, retries)
+        server_retries, retries = asked
         _require_whole(0, retries=retries)
         _require_whole(1, workers=workers, judge_repeats=judge_repeats, max_trees=max_trees)
         if not data_dir:
@@ -71,14 +80,16 @@ class ToolBench(Environment):
             (function for task in self._tests.values() for function in task.functions),
             cache.categories,
         )
-        server = VirtualServer(url, timeout, retries) if url else None
-        simulator = _chat("simulator", simulator_url, simulator_model, timeout, retries)
-        grader = _chat("judge", judge_url, judge_model, timeout, retries)
+        server = VirtualServer(url, timeout, server_retries) if url else None
+        simulator = _chat(
+            "simulator", simulator_url, simulator_model, simulator_options, timeout, retries
+        )
+        grader = _chat("judge", judge_url, judge_model, judge_options, timeout, retries)
         kept = _replies_folder(replies_dir, cache, server.url if server else None, simulator)
         self._replies = replies.Replies(cache, server, simulator, kept)
         self._judge = judge.Judge(grader, judge_repeats, workers) if grader else None
         self._chats = {k: c for k, c in (("simulator", simulator), ("judge", grader)) if c}
-        self._greeted = False
+        self._greeted: set[str] = set()
         self.workers = workers if server or simulator else 0
 
     def tasks(self, split: str) -> list[str]:
@@ -88,7 +99,8 @@ class ToolBench(Environment):
         """Also tries each model once, and names the tools that will go unanswered."""
         if not (tasks := self._split(split)):
             raise UserError(f"{self._root} holds no tasks for the split {split!r}.")
-        self._greet()
+        for role in () if split == "train" else self._chats:  # Its trees hold their own replies.
+            self._greet(role)
         tools = {function.tool for task in tasks.values() for function in task.functions}
         if self._catalogue.tools:
             _name_missing(split, "are not in tools_dir", tools - self._catalogue.tools.keys())
@@ -159,14 +171,16 @@ class ToolBench(Environment):
             )
         return found
 
-    def _greet(self) -> None:
-        """A wrong key or model is named now, and not after the first stage."""
-        for role, chat in () if self._greeted else self._chats.items():
-            try:
-                chat.complete([{"role": "user", "content": "Say OK."}], max_tokens=1)
-            except EnvFault as fault:
-                _log.warning("The %s does not answer yet: %s", role, fault)
-        self._greeted = True
+    def _greet(self, role: str) -> None:
+        """Names a wrong key, model or field, with a request like those that will follow."""
+        if role not in self._greeted:
+            reply = self._chats[role].greet(f"env.{role}_options", temperature=_TEMPERATURES[role])
+            if reply.cut and not reply.text:
+                raise UserError(
+                    f"The {role} used up its tokens before it wrote any answer. Switch its "
+                    f"thinking off, or raise its limit, with env.{role}_options."
+                )
+            self._greeted.add(role)
 
     def _judged(
         self, grader: judge.Judge, attempts: Sequence[answers.Attempt], folder: Path
@@ -177,6 +191,7 @@ class ToolBench(Environment):
         figures = {
             **judge.pass_rate(verdicts, len(attempts)),
             "judge_model": grader.chat.model,
+            **({"judge_options": json.dumps(grader.chat.options)} if grader.chat.options else {}),
             "judge_prompt": judge.PROMPT,
             "judge_repeats": grader.repeats,
             "judge_failures": sum(repeats.count(None) for repeats in verdicts),
@@ -189,11 +204,17 @@ class ToolBench(Environment):
 
 
 def _chat(
-    role: str, url: str | None, model: str | None, timeout: float, retries: int
+    role: str, url: str | None, model: str | None, options: str | None, timeout: float, retries: int
 ) -> ChatServer | None:
     if bool(url) != bool(model):
         raise UserError(f"Set both env.{role}_url and env.{role}_model, or neither.")
-    return ChatServer(url, model, timeout=timeout, retries=retries) if url and model else None
+    try:
+        fields = request_options(ConfigDict({"options": options}))
+    except UserError as error:
+        raise UserError(str(error).replace("model.options", f"env.{role}_options")) from None
+    if not (url and model):
+        return None
+    return ChatServer(url, model, timeout=timeout, retries=retries, options=fields)
 
 
 def _tokens(chat: ChatServer) -> int:
@@ -205,7 +226,10 @@ def _replies_folder(
     given: str | Path | None, cache: Cache, url: str | None, simulator: ChatServer | None
 ) -> Path:
     """By default each choice of servers has a folder of its own, in the user's cache."""
-    sources = replies.digest(url, *((simulator.url, simulator.model) if simulator else ()))
+    choices = [simulator.url, simulator.model] if simulator else []
+    if simulator and simulator.options:
+        choices.append(json.dumps(simulator.options, sort_keys=True))
+    sources = replies.digest(url, *choices)
     default = platformdirs.user_cache_path("comap_jax") / "toolbench" / sources
     folder = Path(given or default).expanduser().resolve()
     if cache.folder and folder.is_relative_to(cache.folder.resolve()):

@@ -3,21 +3,18 @@
 import itertools
 import json
 import os
-import re
-import time
 from collections.abc import Mapping
 from typing import Any
 
-import httpx
-
-from comap_jax.chat_server import ChatServer, checked_url, unproxied
+from comap_jax.chat_server import ChatServer, Completion, Messages, NoAnswer, Refused, checked_url
+from comap_jax.endpoint import Endpoint, Response, Transient
 from comap_jax.envs.toolbench import calls
 from comap_jax.envs.toolbench.functions import Function
 from comap_jax.errors import EnvFault, UserError
 
 _EXAMPLES, _EXAMPLE_LENGTH, _TEMPLATE_LENGTH = 5, 400, 1500
 _QUOTED_LENGTH = 200
-_TEMPERATURES = 0.0, 0.5, 1.0  # Of each try.
+TEMPERATURES = 0.0, 0.5, 1.0  # Of the simulator's tries.
 _SERVER_FAILURES = (  # They come with HTTP 200, in the same form as an API's own errors.
     "Failed to generate fake response",
     "Too many requests error",
@@ -37,8 +34,7 @@ class VirtualServer:
     def __init__(self, url: str, timeout: float, retries: int) -> None:
         url = checked_url(url).rstrip("/")
         self.url = url if url.count("/") > 2 else f"{url}/virtual"
-        self._client = httpx.Client(timeout=timeout, mounts=unproxied(url))
-        self._retries = retries
+        self._endpoint = Endpoint(self.url, timeout, retries)
 
     def reply(self, function: Function, arguments: dict[str, Any]) -> dict[str, Any]:
         # Its cache tells orders apart, and the order that callers mostly use is the schema's.
@@ -51,34 +47,38 @@ class VirtualServer:
             "strip": "truncate",
             "toolbench_key": os.environ.get("TOOLBENCH_KEY", "").strip(),
         }
-        for attempt in range(self._retries):
-            try:
-                return self._post(request)
-            except EnvFault:
-                time.sleep(min(0.25 * 2**attempt, 8))
-        return self._post(request)
+        try:
+            return self._endpoint.post(lambda: request, self._read)
+        except EnvFault as fault:
+            raise EnvFault(f"No reply for {function.tool}/{function.api}: {fault}") from None
 
     def close(self) -> None:
-        self._client.close()
+        self._endpoint.close()
 
-    def _post(self, request: dict[str, Any]) -> dict[str, Any]:
-        failed = f"{self.url} gave no reply for {request['tool_name']}/{request['api_name']}"
-        try:
-            response = self._client.post(self.url, json=request)
-        except httpx.RequestError as error:
-            raise EnvFault(f"{failed}: {error!r}") from error
-        if response.status_code in (401, 403, 404, 405):
+    def _read(self, response: Response) -> dict[str, Any]:
+        if response.status in (401, 403, 404, 405):
             raise UserError(
-                f"{failed}: HTTP {response.status_code}. env.url must be StableToolBench's virtual "
-                "server, such as http://localhost:8080/virtual."
+                f"{self.url} answered HTTP {response.status}. env.url must be StableToolBench's "
+                "virtual server, such as http://localhost:8080/virtual."
             )
-        if not response.is_success:
-            raise EnvFault(f"{failed}: HTTP {response.status_code}.")
-        if (reply := _object(response.text)) is None or not reply.keys() & {"error", "response"}:
-            raise EnvFault(f'{failed}: it sent no JSON object with "error" or "response".')
+        if response.status >= 300:
+            raise Transient(f"{self.url} answered HTTP {response.status}.")
+        reply = _object(response.content.decode(errors="replace"))
+        if reply is None or not reply.keys() & {"error", "response"}:
+            raise Transient(f'{self.url} sent no JSON object with "error" or "response".')
         if (said := str(reply.get("error"))).startswith(_SERVER_FAILURES):
-            raise EnvFault(f"{failed}: {said[:_QUOTED_LENGTH]!r}")
+            raise Transient(f"{self.url} answered {said[:_QUOTED_LENGTH]!r}")
         return reply
+
+
+def complete(chat: ChatServer, messages: Messages, temperature: float) -> Completion:
+    """Asks the simulator or the judge. A fault concerns this request; an outage ends the run."""
+    try:
+        return chat.complete(messages, temperature=temperature)
+    except (NoAnswer, Refused):
+        raise
+    except EnvFault as fault:
+        raise OSError(f"{fault}\nThe same command resumes.") from None
 
 
 def simulate(
@@ -95,10 +95,10 @@ def simulate(
         {"role": "system", "content": _SIMULATE},
         {"role": "user", "content": "\n".join(lines)},
     ]
-    for temperature in _TEMPERATURES:
-        written = chat.complete(messages, temperature=temperature)
-        braces = re.search(r"\{.*\}", written.text.rpartition("</think>")[2], re.DOTALL)
-        if braces and not written.cut and (reply := _object(braces[0])) is not None:
+    for temperature in TEMPERATURES:
+        written = complete(chat, messages, temperature)
+        braces = written.text[written.text.find("{") : written.text.rfind("}") + 1]
+        if not written.cut and (reply := _object(braces)) is not None:
             if "response" not in reply and not reply.get("error"):
                 reply = {"response": reply}
             return {"error": reply.get("error") or "", "response": reply.get("response", "")}

@@ -2,6 +2,7 @@ import pytest
 
 from comap_jax.envs import make_env
 from tests.envs.toolbench.folders import save_queries
+from tests.servers import record_pauses
 
 
 @pytest.fixture(autouse=True)
@@ -10,6 +11,7 @@ def private(monkeypatch, tmp_path):
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "user" / name)
     for name in "OPENAI_API_KEY", "TOOLBENCH_KEY":
         monkeypatch.delenv(name, raising=False)
+    record_pauses(monkeypatch)
     # Stand-ins speak plain HTTP, and loading certificates would be most of a test's time.
     monkeypatch.setattr("ssl.SSLContext.load_verify_locations", lambda *_, **__: None)
 

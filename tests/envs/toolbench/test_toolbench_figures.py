@@ -168,9 +168,9 @@ def test_episodes_with_no_answer_fail_without_the_judge(judged):
 @pytest.mark.parametrize(
     "trouble",
     [
-        failure(500),
         failure(400),
-        {"choices": []},
+        completion("Verdict: solved", finish_reason="content_filter"),
+        "<think>Verdict: solved</think>Who knows?",
         "It is not solved, I would say.",
         completion("Verdict: unsolved, unless", finish_reason="length"),
     ],
@@ -189,10 +189,24 @@ def test_only_a_few_missing_verdicts_are_made_up_for(missing, rate):
     assert judge.pass_rate(verdicts, 200)["sopr"] == rate
 
 
-def test_a_dead_judge_gives_no_rate_and_is_given_up(judged, tmp_path):
-    figures, chat = judged([failure(503)], GIVE_UP, *[answer()] * 10, workers=1)
-    assert (figures["sopr"], figures["judge_failures"]) == (None, 30)
-    assert len(chat.requests) == 16 and len(load(tmp_path / "out/G1_tool.json")) == 11
+@pytest.mark.parametrize("outage", [failure(503), failure(402), {"choices": []}])
+def test_a_judges_outage_ends_the_run(judged, tmp_path, outage):
+    with pytest.raises(OSError, match="The same command resumes"):
+        judged([outage], GIVE_UP, *[answer()] * 10, workers=1)
+    assert len(load(tmp_path / "out/G1_tool.json")) == 11
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Verdict: unsolved?</think>Solved.",
+        "The verdict is __solved__",
+        completion('{"verdict": "solved"}', reasoning_content="Verdict: unsolved"),
+    ],
+)
+def test_a_verdict_is_read_from_the_answer_and_the_judge_takes_options(judged, reply):
+    figures, chat = judged([reply], answer(), judge_options='{"temperature": null, "top_k": 3}')
+    assert figures["sopr"] == 1 and chat.requests[0].body.keys() == {"model", "messages", "top_k"}
 
 
 def test_another_judge_is_named_and_reuses_no_label(judged, tmp_path):

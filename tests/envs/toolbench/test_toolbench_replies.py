@@ -210,6 +210,19 @@ def test_a_simulator_that_writes_no_json_is_a_fault(toolbench):
     assert len(chat.requests) == 3
 
 
+def test_a_simulators_outage_ends_the_run_and_no_episode(toolbench):
+    with ScriptedChat([failure(503)]) as chat, pytest.raises(OSError, match="resumes") as caught:
+        reply(toolbench(**simulated_by(chat), retries=None))
+    assert not isinstance(caught.value, EnvFault) and len(chat.requests) == 1 + 5
+
+
+def test_a_simulator_with_other_options_keeps_its_own_replies(toolbench):
+    with ScriptedChat(lambda body: json.dumps(said(body.get("top_k")))) as chat:
+        for k in 1, 2:
+            env = toolbench(**simulated_by(chat), simulator_options=json.dumps({"top_k": k}))
+            assert reply(env) == json.dumps(said(k))
+
+
 def test_a_broken_cache_file_is_named_and_missed(toolbench, cache_dir, caplog):
     (path,) = cache_dir.rglob("*.json")
     path.write_text('{"{}": {"err')

@@ -224,8 +224,18 @@ def test_the_preflight_lists_missing_tools_and_tries_the_judge(toolbench, tmp_pa
     with ScriptedChat([failure(503)]) as chat:
         with pytest.raises(UserError, match="does not serve 'typo'"):
             toolbench(judge_url=chat.url, judge_model="typo").check("G1_tool")
-        toolbench(judge_url=chat.url, judge_model=chat.model).check("G1_tool")
-    assert "The judge does not answer yet" in caplog.text
+        with pytest.raises(OSError, match="HTTP 503"):
+            toolbench(judge_url=chat.url, judge_model=chat.model).check("G1_tool")
+
+
+@pytest.mark.parametrize("role", ["judge", "simulator"])
+def test_the_preflight_names_the_options_for_a_field_that_is_refused(toolbench, role):
+    with ScriptedChat(lambda body: failure(400) if "temperature" in body else "Hello.") as chat:
+        server = {f"{role}_url": chat.url, f"{role}_model": chat.model}
+        for options in None, "[]", '{"stream": true}':
+            with pytest.raises(UserError, match=f"env.{role}_options"):
+                toolbench(**server, **{f"{role}_options": options}).check("G1_tool")
+        toolbench(**server, **{f"{role}_options": '{"temperature": null}'}).check("G1_tool")
 
 
 @pytest.mark.slow
