@@ -64,7 +64,7 @@ _MARKS = [  # What comes before an action, the surest first, and whether only a 
 _LEAD = re.compile(r"\s*+(?:(?:```|~~~)[\w-]*+[ \t\r]*+\n(?!```)\s*+)?(?:> (?=[^\W\d]|[*`]))?")
 _BULLET = re.compile(r"(?:[-*]|1\.) (?=[^\W\d]|[*`])")
 _CODE = re.compile(r"(`{1,3}+)\s*+(.*?[^`])\1(?!`)(?P<rest>.*)", re.DOTALL)
-_EMPHASIS = re.compile(r"(\*{1,3}+|_{1,2}+)((?:[^\W_]|`)(?:.*?\S)??)\1(?:\.| +[(—\-].*)?", re.S)
+_EMPHASIS = re.compile(r"(\*{1,3}+|_{1,2}+)([\w`](?:.*?\S)??)\1(?:\.| +[(—\-].*)?", re.S)
 _INPUT = re.compile(rf"\s*+(?i:{_label('action input')})?\s*+(?:```\w*+\s*+|`)?(?=\{{)")
 _XML_FUNCTION = re.compile(r"<function=([\w.]++)>")
 _XML_PARAMETER = re.compile(r"<parameter=(\w++)>([^<]*+)</parameter>")

@@ -131,6 +131,10 @@ def test_a_function_keeps_its_name_and_arguments(text):
     assert replies.parse(text).action == 'f_for_t {"action": "*a*"}'
 
 
+def test_a_bold_name_may_start_with_an_underscore():
+    assert replies.parse("Action: **_f_for_t {}**").action == "_f_for_t {}"
+
+
 @pytest.mark.parametrize(
     "message",
     [
