@@ -99,7 +99,7 @@ class Environment(abc.ABC):
 
     @abc.abstractmethod
     def start(self, task: str) -> Game:
-        """Starts a new game of one task."""
+        """Starts a new game of one task. A listed task that cannot start raises `EnvFault`."""
 
     @abc.abstractmethod
     def is_rejection(self, observation: str) -> bool:
@@ -113,7 +113,10 @@ class Environment(abc.ABC):
         return self.is_rejection(after)
 
     def check(self, split: str) -> None:
-        """Raises `UserError` now if a task of the split could not be started later."""
+        """Raises now if the split cannot be played: `EnvFault` for an outage, else `UserError`.
+
+        Some tasks that cannot start are no reason to.
+        """
         self.tasks(split)
 
     def command(self, action: str) -> str:

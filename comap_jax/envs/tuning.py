@@ -1,6 +1,7 @@
 """Holds a `tuning` split out of training tasks that come without one."""
 
 import hashlib
+import itertools
 from collections.abc import Mapping
 
 from comap_jax.errors import UserError
@@ -16,10 +17,10 @@ def with_tuning(splits: Mapping[str, list[str]]) -> dict[str, list[str]]:
         )
     if len(train) < 2 and "tuning" not in splits:
         raise UserError("The split 'train' needs two tasks or more: tuning is held out of it.")
-    for split, tasks in splits.items():
-        if split != "train" and (shared := set(train) & set(tasks)):
+    for used, split in itertools.product(("train", "tuning"), splits):
+        if split != used and (shared := set(splits.get(used, ())) & set(splits[split])):
             raise UserError(
-                f"Task {min(shared)!r} is in both train and {split}. A game starts from its id "
+                f"Task {min(shared)!r} is in both {used} and {split}. A game starts from its id "
                 "alone, so held-out tasks need ids of their own."
             )
     if "tuning" in splits:

@@ -113,10 +113,11 @@ class WebShopServer(_StandIn):
 
 
 class ToySimulator:
-    """The calls of the `scienceworld` package. `score N` scores N, and `wait` runs out of time."""
+    """The calls of the `scienceworld` package. `score N` scores N, and time ends at 100 ticks."""
 
     def load(self, name, variation):
         self.task, self.score, self.things = f"{name} {variation}", 0, ["a cup", "a pot"]
+        self.ticks = 0
 
     def get_task_description(self):
         return f"Your task is {self.task}."
@@ -125,9 +126,13 @@ class ToySimulator:
         before, observation = self.score, "No known action matches that input."
         if match := re.fullmatch(r"score (-?\d+)", action):
             self.score, observation = int(match[1]), f"The dial shows {match[1]}."
-        elif action in ("look around", "wait"):
+            self.ticks += 1
+        elif waited := {"wait": 10, "wait1": 1}.get(action.lower()):
+            observation = f"You decide to wait for {waited} iterations."
+            self.ticks += waited + 1
+        elif action == "look around":
             observation = f"You see: {', '.join(self.things)}"
-        done = action == "wait" or not 0 <= self.score < 100
+        done = self.ticks > 100 or not 0 <= self.score < 100
         return observation, self.score - before, done, {"score": self.score}
 
     def close(self):

@@ -7,6 +7,7 @@ import importlib.resources
 import itertools
 import json
 import threading
+import types
 
 import pytest
 
@@ -138,17 +139,56 @@ def test_webshop_lists_the_actions_that_the_built_in_one_does(connect, shop):
     ("actions", "reward", "success"),
     [
         (["score 30", "score 20", "score 100"], 1.0, True),
-        (["score 99", "wait"], 0.99, False),
+        (["score 99", *["wait"] * 10], 0.99, False),
         (["score 40", "score -100"], 0.4, False),
     ],
 )
-def test_only_a_score_of_100_succeeds(env, server, actions, reward, success):
-    game = env.start("0")
+def test_only_a_score_of_100_succeeds(connect, server, actions, reward, success):
+    game = connect(server, scheme="upstream").start("0")
     assert game.observation == "Your task is boil 0.\nYou see: a cup, a pot"
     outcomes = [game.step(action) for action in [*actions, "score 100"]]
     assert sum(outcome.reward for outcome in outcomes) == pytest.approx(reward)
     assert [(o.done, o.success) for o in outcomes[-2:]] == [(True, success)] * 2
     assert [body["action"] for body in server.bodies("/step")] == actions
+
+
+@pytest.mark.parametrize(("turns", "waits"), [(None, 7), (60, 4), (101, 0)])
+def test_waiting_never_costs_the_agent_a_turn(connect, server, turns, waits):
+    env = connect(server, max_steps=turns)
+    game = env.start("0")
+    plan = ["WAIT"] * 10 + ["wait1"] * 5 + ["score 1"] * (env.max_steps - 16)
+    outcomes = [game.step(action) for action in plan]
+    assert not any(outcome.done for outcome in outcomes)
+    assert [env.is_rejection(o.observation) for o in outcomes[:10]].count(False) == waits
+    assert game.step("score 100").success
+
+
+def test_more_turns_than_the_server_has_ticks_are_refused(connect, server):
+    with pytest.raises(UserError, match="cannot play 102 turns"):
+        connect(server, max_steps=102).check("train")
+
+
+def test_tasks_have_the_names_and_types_of_the_built_in_ones(connect, alfworld, env):
+    tasks = alfworld.tasks("valid_seen")[::10]
+    server = AlfworldServer(alfworld, tasks)
+    served, indices = connect(server, "alfworld"), list(map(str, range(len(tasks))))
+    kinds = list(map(served.type_of_task, indices))
+    assert kinds == list(map(alfworld.type_of_task, tasks)) and len(set(kinds)) == 6
+    assert [f"valid_seen/{served.name_of(index)}" for index in indices] == tasks
+    assert len(server.bodies("/reset")) == len(tasks)
+    assert (env.name_of("31"), env.type_of_task("31")) == ("melt/1", "melt")
+
+
+def test_webshop_has_the_built_in_splits_by_product(connect, shop):
+    env = connect(WebShopServer(shop), "webshop")
+    env.check("test")
+    assert {s: env.tasks(s) for s in env.splits} == {s: shop.tasks(s) for s in shop.splits}
+
+
+def test_a_webshop_with_other_goals_needs_its_own_splits(connect, shop):
+    other = types.SimpleNamespace(start=lambda _: shop.start("1"))
+    with pytest.raises(UserError, match="would share products"):
+        connect(WebShopServer(other), "webshop").check("test")
 
 
 def test_scienceworld_offers_doors_since_the_server_cannot_teleport(env):
@@ -182,7 +222,7 @@ def test_a_server_that_numbers_its_tasks_otherwise_needs_its_own_splits(connect)
     ],
 )
 def test_the_usual_splits_divide_all_of_the_servers_tasks(connect, server, game, steps, sizes):
-    env = connect(server, game)
+    env = connect(server, game, scheme="upstream")
     assert (env.max_steps, {split: len(env.tasks(split)) for split in env.splits}) == (steps, sizes)
     indices = sorted(int(task) for split in env.splits for task in env.tasks(split))
     assert indices == list(range(sum(sizes.values())))
@@ -233,8 +273,25 @@ def test_a_wrong_game_or_a_stopped_server_is_named_before_a_run(connect, server)
             connect(ScienceWorldServer(), game).check("train")
     env = connect(server)
     server.close()
-    with pytest.raises(UserError, match=f"server running .* {server.url}/create .* ConnectError"):
+    with pytest.raises(EnvFault, match=f"running at .* {server.url}/create .* ConnectError"):
         env.check("train")
+
+
+@pytest.mark.parametrize(("mishap", "message"), [MISHAPS[i] for i in (0, 1, 3, 5, 6)])
+def test_a_server_that_fails_at_the_start_is_no_mistake_of_the_user(env, server, mishap, message):
+    server.mishaps["/create"] += [mishap] * 9
+    with pytest.raises(EnvFault, match=message):
+        env.check("train")
+
+
+def test_the_first_and_the_last_task_may_be_broken(connect, alfworld):
+    server = AlfworldServer(alfworld, alfworld.tasks("valid_seen")[:1])
+    server.tasks[0] = server.tasks[2619] = "absent"
+    env = connect(server, "alfworld", splits={"train": [0, 1], "tuning": [2], "test": [9, 2619]})
+    for split in env.splits:
+        env.check(split)
+    assert "put O in/on R" in env.instruction
+    assert env.type_of_task("2619") is None
 
 
 def test_a_server_with_too_few_tasks_is_named_before_a_run(connect):
@@ -316,6 +373,7 @@ def test_just_as_many_requests_as_workers_are_under_way(connect, server):
         ({"game": "sciworld"}, "Did you mean 'scienceworld'"),
         ({"url": "localhost:8000"}, "not an address"),
         ({"workers": 0}, "workers"),
+        ({"scheme": "eto"}, "disjoint, upstream"),
         ({"timeout": float("nan")}, "timeout"),
         ({"splits": {"train": [1, -2]}}, "splits"),
         ({"splits": {"test": [1]}}, "named 'train'"),
@@ -351,6 +409,11 @@ def test_the_real_simulator_behind_the_protocol(connect):
     outcomes = [game.step(action) for action in server.simulators[1].get_gold_action_sequence()]
     assert outcomes[-1].success
     assert sum(outcome.reward for outcome in outcomes) == pytest.approx(1.0)
+
+    game.close()
+    game = env.start(str(index))
+    plan = ["wait"] * 10 + ["wait1"] * 2 + ["look at air"] * 17
+    assert not any(game.step(action).done for action in plan)
 
 
 @pytest.mark.slow

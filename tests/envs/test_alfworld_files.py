@@ -5,7 +5,7 @@ import re
 import pytest
 
 from comap_jax.envs import make_env
-from comap_jax.errors import UserError
+from comap_jax.errors import EnvFault, UserError
 
 OTHER = "valid_seen/pick_and_place_simple-Book-None-SideTable-329/trial_T20190908_050633_745514"
 
@@ -24,9 +24,21 @@ def cutting(key, marker):
 
 def assert_refused(folder, path, cause):
     env = make_env("alfworld", data_dir=folder)
-    for attempt in (lambda: env.check("valid_seen"), lambda: env.start(OTHER)):
-        with pytest.raises(UserError, match=f"{re.escape(str(path))}: .*{cause}"):
-            attempt()
+    message = f"{re.escape(str(path))}: .*{cause}"
+    with pytest.raises(UserError, match=message):
+        env.check("valid_seen")
+    with pytest.raises(EnvFault, match=message):
+        env.start(OTHER)
+
+
+def test_one_broken_game_stays_in_its_split_and_spares_the_others(copy_game, small_game, tmp_path):
+    broken = copy_game().parents[2] / "a/trial/game.tw-pddl"
+    broken.parent.mkdir(parents=True)
+    broken.write_text("{")
+    env = make_env("alfworld", data_dir=tmp_path)
+    env.check("valid_unseen")
+    assert env.tasks("valid_unseen") == ["valid_unseen/a/trial", small_game]
+    assert list(map(env.type_of_task, env.tasks("valid_unseen"))) == [None, "light"]
 
 
 @pytest.mark.parametrize(

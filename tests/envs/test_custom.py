@@ -1,9 +1,12 @@
 """A user's own environment: the shipped example, and what happens when it is written wrongly."""
 
+import builtins
 import contextlib
 import json
 import shutil
+import signal
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -276,6 +279,94 @@ def test_an_exception_in_a_game_is_a_fault_with_its_cause():
         env.start("test/0")
 
 
+def breaking(condition, mishap):
+    return f"""
+def start(self, task):
+    if {condition}:
+        {mishap}
+    return Board(task, 2)
+Switchboard.start = start
+Switchboard.type_of_task = lambda self, task: min(self.start(task).wanted)
+"""
+
+
+@pytest.mark.parametrize(
+    "mishap", ["1 / 0", "return None", "raise ConnectionError", "raise SystemExit(1)"]
+)
+def test_tasks_that_cannot_start_spare_the_others(mishap):
+    env = edited(breaking("int(task.split('/')[1]) < 10", mishap))
+    for split in env.splits:
+        env.check(split)
+    assert (env.has_expert, env.type_of_task("test/0")) == (False, None)
+    assert env.type_of_task("test/10") in env.start("test/10").observation
+    with pytest.raises(EnvFault, match=r"start\('train/0'\)"):
+        env.start("train/0")
+
+
+def test_a_split_none_of_whose_tasks_start_is_refused():
+    with pytest.raises(UserError, match=r"No task starts, of 50 tried.*ZeroDivisionError"):
+        edited(breaking("'test' in task", "1 / 0")).check("test")
+
+
+STATUS = "httpx.Response({}, request=httpx.Request('GET', '/')).raise_for_status()"
+
+
+@pytest.mark.parametrize("place", ["", "Switchboard.__init__", "Switchboard.start"])
+@pytest.mark.parametrize(
+    ("mishap", "kind"),
+    [
+        ("httpx.get(f'http://127.0.0.1:{deaf.getsockname()[1]}', trust_env=False)", EnvFault),
+        (STATUS.format(503), EnvFault),
+        (STATUS.format(404), UserError),
+        ("open('absent')", UserError),
+    ],
+)
+def test_an_outage_at_the_start_is_no_mistake_of_the_user(place, mishap, kind):
+    code = f"""
+import httpx, socket
+def fail(*_):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        {mishap}
+{f"{place} = fail" if place else "fail()"}
+"""
+    with pytest.raises(kind, match=r"mine\.py, line"):
+        edited(code).check("train")
+
+
+@pytest.mark.parametrize(
+    ("code", "use"),
+    [
+        ("hang()", "env"),
+        ("Switchboard.__init__ = hang", "env"),
+        ("Switchboard.tasks = hang", "env"),
+        ("Switchboard.instruction = property(hang)", "env"),
+        ("Switchboard.has_expert = property(hang)", "env.has_expert"),
+        ("Switchboard.check = hang", "env.check('test')"),
+        ("Switchboard.start = hang", "env.check('test')"),
+        ("Switchboard.is_rejection = hang", "env.rejects('', '', '')"),
+        ("Switchboard.command = hang", "env.command('')"),
+        ("Switchboard.condense = hang", "env.condense('')"),
+        ("Switchboard.figures = hang", "env.figures([], None)"),
+        ("Switchboard.close = hang", "env.close()"),
+        ("Board.observation = property(hang, lambda *_: None)", "env.start('test/0')"),
+        ("Board.__getattr__ = hang", "env.start('test/0')"),
+        ("Board.close = hang", "env.start('test/0').close()"),
+    ],
+)
+def test_the_timeout_covers_every_call(code, use, monkeypatch):
+    set_timer = signal.setitimer
+
+    def hang(*_):
+        """Lets the timer, if one is set, run out at once."""
+        assert set_timer(signal.ITIMER_REAL, 0.001)[0]
+        threading.Event().wait()
+
+    monkeypatch.setattr(builtins, "hang", hang, raising=False)
+    with pytest.raises(EnvFault, match=r"no answer in 90 seconds \(env.timeout\)"):
+        eval(use, {"env": edited(code, timeout=90)})
+
+
 @pytest.mark.parametrize(("count", "held"), [(2, 1), (19, 1), (200, 20), (5000, 200)])
 def test_tuning_is_held_out_by_id(count, held):
     train = [f"task {number}" for number in range(count)]
@@ -289,6 +380,11 @@ def test_a_given_tuning_split_is_kept_unless_it_is_trained_on():
     assert with_tuning(given := {"train": ["a"], "tuning": ["b"]}) == given
     with pytest.raises(UserError, match="'a' is in both"):
         with_tuning({"train": ["a"], "tuning": ["a"]})
+
+
+def test_a_task_that_is_tuned_on_is_not_tested_on():
+    with pytest.raises(UserError, match="'b' is in both tuning and test"):
+        with_tuning({"train": ["a"], "tuning": ["b"], "test": ["b", "c"]})
 
 
 @pytest.mark.slow

@@ -10,14 +10,29 @@ from comap_jax.envs.alfworld import text
 from comap_jax.envs.alfworld.grammar import REJECTION
 from comap_jax.envs.base import Outcome
 from comap_jax.envs.rooms.language import Language, condense
+from comap_jax.envs.rooms.scene import TaskType
+
+_TYPES = {
+    "pick_and_place_simple": TaskType.PLACE,
+    "pick_two_obj_and_place": TaskType.PLACE_TWO,
+    "pick_clean_then_place_in_recep": TaskType.CLEAN,
+    "pick_heat_then_place_in_recep": TaskType.HEAT,
+    "pick_cool_then_place_in_recep": TaskType.COOL,
+    "look_at_obj_in_light": TaskType.LIGHT,
+}
 
 
-class _Opening(msgspec.Struct):
+class _View(msgspec.Struct):
     observation: str
     available_actions: list[str]
 
 
-class _Reply(_Opening):
+class _Opening(_View):
+    task_type: str
+    """The game's folders: `<type>-<things>-<room>/<trial>`."""
+
+
+class _Reply(_View):
     reward: float
     done: bool
 
@@ -27,6 +42,8 @@ class _Game(ServedGame):
         super().__init__(env, handle)
         reply = self._client.post("/reset", _Opening, id=handle, game=index, world_type="Text")
         self.observation, self._available = reply.observation, reply.available_actions
+        kind = _TYPES.get(reply.task_type.partition("-")[0])
+        self.name, self.type = reply.task_type, kind.value if kind else None
 
     def admissible_actions(self) -> list[str]:
         return sorted(set(self._available))
@@ -64,6 +81,6 @@ class ServedAlfworld(Served):
     @functools.cached_property
     def _language(self) -> Language:
         """Asks a game, since `move X to Y` replaced `put X in/on Y` in the release with `help`."""
-        with contextlib.closing(self.start(self.tasks("train")[0])) as game:
+        with contextlib.closing(self.any_game()) as game:
             is_new = "help" in game.admissible_actions()
         return text.language(("move", "to") if is_new else ("put", "in/on"))

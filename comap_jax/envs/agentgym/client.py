@@ -9,6 +9,7 @@ import httpx
 import msgspec
 
 from comap_jax.chat_server import checked_url
+from comap_jax.envs.starting import Defect
 from comap_jax.errors import EnvFault
 
 T = TypeVar("T")
@@ -17,7 +18,10 @@ _QUOTED_CHARACTERS = 300
 
 
 class Client:
-    """Up to `workers` requests are under way at once. None is retried: a step may have landed."""
+    """Up to `workers` requests are under way at once. None is retried: a step may have landed.
+
+    A reply that shows another protocol, such as a 404 or JSON of another form, is a `Defect`.
+    """
 
     def __init__(self, url: str, workers: int, timeout: float) -> None:
         self.url = checked_url(url).rstrip("/")
@@ -47,18 +51,21 @@ class Client:
         except httpx.HTTPError as error:
             raise self._fault(f"{request} got no reply: {error!r}") from error
         said = f"HTTP {response.status_code}: {response.text[:_QUOTED_CHARACTERS]!r}"
+        is_refused = 300 <= response.status_code < 500 and response.status_code not in (408, 429)
         try:
             value = msgspec.json.decode(response.text) if response.is_success else None
             if not response.is_success or (isinstance(value, dict) and "error" in value):
-                raise self._fault(f"{request} failed with {said}")
+                kind = Defect if is_refused else EnvFault
+                raise self._fault(f"{request} failed with {said}", kind)
             return msgspec.convert(value, reply)
         except msgspec.DecodeError as error:
-            raise self._fault(f"{request} got a strange reply ({error}), {said}") from error
+            kind = Defect if isinstance(error, msgspec.ValidationError) else EnvFault
+            raise self._fault(f"{request} got a strange reply ({error}), {said}", kind) from error
 
-    def _fault(self, message: str) -> EnvFault:
+    def _fault(self, message: str, kind: type[EnvFault] = EnvFault) -> EnvFault:
         with self._lock:
             self.faults += 1
-        return EnvFault(message)
+        return kind(message)
 
 
 class Handles:

@@ -22,6 +22,7 @@ class _Options(msgspec.Struct):
     workers: Annotated[int, msgspec.Meta(ge=1)] | None
     timeout: Annotated[float, msgspec.Meta(gt=0, le=86_400)]
     splits: dict[str, set[Annotated[int, msgspec.Meta(ge=0)]]] | None
+    max_steps: Annotated[int, msgspec.Meta(ge=1)] | None
 
 
 def connect(
@@ -30,6 +31,8 @@ def connect(
     workers: int | None = None,
     timeout: float = 300.0,
     splits: Splits | None = None,
+    scheme: str | None = None,
+    max_steps: int | None = None,
 ) -> Served:
     """Sends nothing yet. `splits` gives lists of the server's indices, in place of the usual."""
     if not url or not game:
@@ -39,10 +42,11 @@ def connect(
         )
     given = {"url": url, "game": game, "workers": workers, "timeout": timeout, "splits": splits}
     try:
-        indices = msgspec.convert(given, _Options).splits or {}
+        indices = msgspec.convert(given | {"max_steps": max_steps}, _Options).splits or {}
     except msgspec.ValidationError as error:
         raise UserError(f"An option of agentgym is wrong: {error}") from error
     if game not in _GAMES:
         raise unknown("AgentGym game", game, _GAMES)
     served = getattr(importlib.import_module(f"{__package__}.{game}"), _GAMES[game])
-    return served(url, workers, timeout, {split: sorted(indices[split]) for split in indices})
+    ordered = {split: sorted(indices[split]) for split in indices}
+    return served(url, workers, timeout, ordered, scheme, max_steps)

@@ -1,5 +1,8 @@
 """AgentGym's ScienceWorld server."""
 
+import math
+import re
+
 import msgspec
 
 from comap_jax.envs.agentgym.served import Served, ServedGame, Splits
@@ -36,6 +39,9 @@ _SERVED = (  # In the simulator's order, without the tasks on growing, slopes an
 TASKS = [Task(name, variation) for name in _SERVED for variation in range(VARIATIONS[name])]
 """By the server's index."""
 
+_TICKS = 100  # The server ends a game that has taken more, and cannot be told otherwise.
+_NO_TIME = "You can't wait that long: the time that is left is needed for other actions."
+
 
 class _Opening(msgspec.Struct):
     task_name: str
@@ -51,17 +57,27 @@ class _Reply(msgspec.Struct):
 
 
 class _Game(ServedGame):
-    """Rewards add up to the best score so far, from 0 to 1, as they do in `scienceworld`."""
+    """Rewards add up to the best score so far, from 0 to 1, as they do in `scienceworld`.
 
-    def __init__(self, env: Served, handle: int, index: int) -> None:
+    A turn takes at most one tick, but for what it waits. A wait for more than the `spare` ticks
+    is refused here, since the server would then end the game before its last turn.
+    """
+
+    def __init__(self, env: Served, handle: int, index: int, spare: float) -> None:
         super().__init__(env, handle)
         reply = self._client.post("/reset", _Opening, id=handle, data_idx=index)
         self.task = Task(reply.task_name, reply.var_num)
         self.observation = f"{reply.task_description}\n{reply.observation}"
-        self._best = 0.0
+        self.name, self.type = str(self.task), self.task.name
+        self._best, self._spare = 0.0, spare
 
     def _send(self, action: str) -> Outcome:
+        wait = re.search("wait(1?)", action.lower())  # The parser skips articles and spaces.
+        if wait and (1 if wait[1] else 10) > self._spare:
+            return Outcome(_NO_TIME, 0.0, done=False, success=False)
         reply = self._client.post("/step", _Reply, id=self._handle, action=action)
+        if waited := re.match(r"You decide to wait for (\d+)", reply.observation):
+            self._spare -= int(waited[1])
         gain, won = max(reply.score - self._best, 0.0), reply.score >= 100
         self._best += gain
         return Outcome(reply.observation, gain / 100, reply.done or won, won)
@@ -75,6 +91,7 @@ class ServedScienceWorld(Served):
     pieces = text.PIECES
     success_means = "a score of 100"
     lists_actions = False  # The server has only templates and objects.
+    schemes = "turns", "upstream"
 
     def usual_splits(self) -> Splits:
         indices = {task: index for index, task in enumerate(TASKS)}
@@ -84,7 +101,13 @@ class ServedScienceWorld(Served):
         }
 
     def reset(self, handle: int, index: int) -> ServedGame:
-        game = _Game(self, handle, index)
+        spare = math.inf if self.scheme == "upstream" else _TICKS - (self.max_steps - 1)
+        if spare < 0:
+            raise UserError(
+                f"AgentGym's server ends a game after {_TICKS} ticks, so it cannot play "
+                f"{self.max_steps} turns. Lower env.max_steps, or set env.scheme=upstream."
+            )
+        game = _Game(self, handle, index, spare)
         if self.has_usual_splits and game.task != TASKS[index]:
             raise UserError(
                 f"The server's task {index} is {game.task}, not {TASKS[index]}, so the usual "

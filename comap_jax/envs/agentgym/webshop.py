@@ -1,13 +1,17 @@
 """AgentGym's WebShop server."""
 
+import contextlib
+
 import msgspec
 
+from comap_jax.envs.agentgym import webshop_splits
 from comap_jax.envs.agentgym.served import Served, ServedGame, Splits
 from comap_jax.envs.base import Outcome
 from comap_jax.envs.webshop import actions, pages, splits
 from comap_jax.envs.webshop.environment import WebShop
+from comap_jax.errors import EnvFault, UserError
 
-_GOALS = 6910
+_FIRST_GOAL = "decorative pillows with printing technology"
 
 
 class _Reply(msgspec.Struct):
@@ -45,9 +49,23 @@ class ServedWebShop(Served):
     max_steps = 10
     instruction, pieces, success_means = WebShop.instruction, WebShop.pieces, WebShop.success_means
     handle_key = "env_idx"
+    indices = range(webshop_splits.GOALS)
+    schemes = "disjoint", "upstream"
 
     def usual_splits(self) -> Splits:
-        return splits.upstream(_GOALS)
+        if self.scheme == "upstream":
+            return splits.upstream(webshop_splits.GOALS)
+        return webshop_splits.disjoint()
+
+    def check(self, split: str) -> None:
+        super().check(split)
+        if self.has_usual_splits and self.scheme == "disjoint":
+            with contextlib.suppress(EnvFault), contextlib.closing(self._start("0")) as game:
+                if _FIRST_GOAL not in game.observation:
+                    raise UserError(
+                        "The server's goals are not those of WebShop's 1,000 products, so the "
+                        "usual splits would share products. Give your own, as the option `splits`."
+                    )
 
     def create(self) -> int:
         return self.client.post("/create", int)

@@ -15,6 +15,7 @@ from comap_jax.envs.rooms.expert import Knowledge
 from comap_jax.envs.rooms.language import Language
 from comap_jax.envs.rooms.priors import Priors
 from comap_jax.envs.rooms.scene import Scene
+from comap_jax.envs.starting import Defect
 from comap_jax.errors import UserError, unknown
 
 _ENGINES = ("fast", "official")
@@ -36,6 +37,7 @@ class Alfworld(RoomEnvironment):
         self._fast = engine == "fast"
         self._root = _data_folder(data_dir) / GAMES_FOLDER
         self._games: dict[str, GameFile | None] = {}
+        self._broken: dict[str, str] = {}
         self._listings: dict[str, list[str]] = {}
         self._priors = Priors(self._scenes_for_priors)
         self._first = self._first_game()
@@ -46,15 +48,18 @@ class Alfworld(RoomEnvironment):
         return text.language(self._first.put)
 
     def tasks(self, split: str) -> list[str]:
+        """A game whose file is broken is listed, so that it counts as a failure."""
         self._require_split(split)
-        return [task for task in self._candidates(split) if self._load(task)]
+        return [t for t in self._candidates(split) if self._load(t) or t in self._broken]
 
     def check(self, split: str) -> None:
         tasks = self.tasks(split)
         if not tasks:
             raise UserError(f"{self._root} holds no games for the split {split!r}.")
+        if self._broken.keys() >= set(tasks):
+            raise UserError(self._broken[tasks[0]])
         for task in tasks:
-            if self._game(task).put != self.language.put:
+            if (game := self._load(task)) and game.put != self.language.put:
                 raise UserError(
                     f"{self._path(task)} does not take {self.language.put_command('X', 'Y')!r} as "
                     "other games in its data folder do. Use one release of the games."
@@ -67,8 +72,9 @@ class Alfworld(RoomEnvironment):
             return official.OfficialGame(self._path(task), knowledge)
         return RoomGame(game.scene, game.rules, knowledge)
 
-    def type_of_task(self, task: str) -> str:
-        return self._game(task).scene.goal.type.value
+    def type_of_task(self, task: str) -> str | None:
+        game = self._load(task)
+        return game.scene.goal.type.value if game else None
 
     def progress(self, episode: Played) -> float:
         """It is the reward, in a game whose rules only the official engine can interpret."""
@@ -89,7 +95,10 @@ class Alfworld(RoomEnvironment):
 
     def _load(self, task: str) -> GameFile | None:
         if task not in self._games:
-            self._games[task] = game_file.load(self._path(task), with_rules=self._fast)
+            try:
+                self._games[task] = game_file.load(self._path(task), with_rules=self._fast)
+            except UserError as error:
+                self._broken[task], self._games[task] = str(error), None
         return self._games[task]
 
     def _game(self, task: str) -> GameFile:
@@ -99,6 +108,8 @@ class Alfworld(RoomEnvironment):
                 "A task id has the form <split>/<task>/<trial>."
             )
         game = self._load(task)
+        if task in self._broken:
+            raise Defect(self._broken[task])
         if game is None:
             raise UserError(f"Cannot play {self._path(task)}: it is not marked solvable.")
         return game
@@ -132,9 +143,8 @@ class Alfworld(RoomEnvironment):
         for folder in ("valid_unseen", "valid_seen", "train"):
             if game := next(filter(None, map(self._load, self._listing(folder))), None):
                 return game
-        raise UserError(
-            f"{self._root} holds no games: expected <split>/<task>/<trial>/{FILE_NAME}."
-        )
+        empty = f"{self._root} holds no games: expected <split>/<task>/<trial>/{FILE_NAME}."
+        raise UserError(next(iter(self._broken.values()), empty))
 
     def _instruction(self) -> str:
         has_help = self.language.put == ("move", "to")  # Both came with the new grammar.

@@ -11,6 +11,7 @@ from typing import Any
 from comap_jax.envs.alfworld import game_file
 from comap_jax.envs.base import Game, Outcome
 from comap_jax.envs.rooms.expert import Expert, Knowledge
+from comap_jax.envs.starting import Defect
 from comap_jax.errors import missing_extra
 
 _LOCK = threading.Lock()  # TextWorld's parsers are global.
@@ -48,7 +49,11 @@ class OfficialGame(Game):
 
     def _play(self) -> bool:
         with _LOCK:
-            state = _engine().state_after(self._path, self._actions)
+            engine = _engine()
+            try:
+                state = engine.state_after(self._path, self._actions)
+            except Exception as error:
+                raise Defect(f"The official engine failed in {self._path}: {error!r}") from error
         self.observation = state.feedback
         self._admissible = state["admissible_commands"]
         return bool(state["won"])

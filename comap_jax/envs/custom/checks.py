@@ -1,34 +1,19 @@
-"""Says plainly what went wrong in a user's code, or in what it returned."""
+"""Checks what a user's code returned, and says plainly what is wrong with it."""
 
 import contextlib
-import importlib
 import json
 import math
 import numbers
-import os
 import reprlib
-import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from comap_jax.envs.base import Outcome
-from comap_jax.errors import SURROGATE, EnvFault, UserError
+from comap_jax.errors import SURROGATE, UserError
 
 MAX_CHARACTERS = 2**22
-_PLUMBING = (os.path.dirname(__file__), contextlib.__file__, importlib.__file__, "<frozen")
-
-
-@contextlib.contextmanager
-def reporting(what: str, kind: type[Exception]) -> Iterator[None]:
-    """Turns whatever their code raises into `kind`, with the cause and its line."""
-    try:
-        yield
-    except (UserError, EnvFault):
-        raise
-    except (Exception, SystemExit) as error:
-        raise kind(f"{what}: {type(error).__name__}: {error}{_place(error)}") from error
 
 
 def expect(valid: bool, what: str, wanted: str, value: Any) -> None:
@@ -91,11 +76,3 @@ def figures(what: str, value: Any) -> dict[str, Any]:
             plain = json.loads(written, parse_constant=lambda _: None)
     expect(plain is not None, what, "a dict that JSON can hold", value)
     return plain or {}
-
-
-def _place(error: BaseException) -> str:
-    """The last line that ran in their file, however deep in a library the error began."""
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if not frame.filename.startswith(_PLUMBING)]
-    lines = [frame.lineno for frame in theirs if frame.filename == theirs[0].filename]
-    return f" ({theirs[0].filename}, line {lines[-1]})" if theirs else ""

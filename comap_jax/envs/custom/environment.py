@@ -7,71 +7,78 @@ from pathlib import Path
 from typing import Any
 
 from comap_jax.envs.base import Environment, Game, Played
-from comap_jax.envs.custom import checks, deadline
+from comap_jax.envs.custom import checks
+from comap_jax.envs.custom.calls import guarded
 from comap_jax.envs.custom.game import CustomGame
 from comap_jax.envs.replay import Replayer
+from comap_jax.envs.starting import Defect, first_started
 from comap_jax.envs.tuning import with_tuning
 from comap_jax.errors import EnvFault, UserError
 
 _REQUIRED = ("instruction", "max_steps", "splits", "tasks", "start", "is_rejection")
 _OPTIONAL = ("success_means", "workers", "pieces")
+_METHODS = [name for name, value in vars(Environment).items() if callable(value)]
+_MISSING = object()
 
 
 class Custom(Environment):
-    """`theirs` need not be an `Environment`. Its other attributes can be read through this one."""
+    """`theirs` need not be an `Environment`. Its other attributes can be read through this one.
 
-    def __init__(self, name: str, theirs: Any, timeout: float = deadline.SECONDS) -> None:
-        missing = ", ".join(part for part in _REQUIRED if not hasattr(theirs, part))
-        checks.expect(not missing, f"What {name} returns", f"an object with {missing}", theirs)
+    Each call of theirs, and each reading of an attribute, may take `timeout` seconds.
+    """
+
+    def __init__(self, name: str, theirs: Any, timeout: float) -> None:
         self.name, self.theirs, self._timeout = name, theirs, timeout
-        self.instruction = checks.text(f"{name}: instruction", theirs.instruction)
-        for part in "max_steps", *_OPTIONAL:
-            if hasattr(theirs, part):
-                setattr(self, part, getattr(theirs, part))
+        read = {part: self._read(part) for part in {*_REQUIRED, *_OPTIONAL, *_METHODS}}
+        self._parts = parts = {part: read[part] for part in read if read[part] is not _MISSING}
+        missing = ", ".join(part for part in _REQUIRED if part not in parts)
+        checks.expect(not missing, f"What {name} returns", f"an object with {missing}", theirs)
+        self.instruction = checks.text(f"{name}: instruction", parts["instruction"])
+        for part in parts.keys() & {"max_steps", *_OPTIONAL}:
+            setattr(self, part, parts[part])
         for part, value, least in ("max_steps", self.max_steps, 1), ("workers", self.workers, 0):
             valid = isinstance(value, int) and value >= least
             checks.expect(valid, f"{name}: {part}", f"a whole number, {least} or more", value)
 
         listed = {
-            split: checks.names(f"{name}: tasks({split!r})", theirs.tasks(split))
-            for split in checks.names(f"{name}: splits", theirs.splits)
+            split: checks.names(f"{name}: tasks({split!r})", self._ask("tasks", split))
+            for split in checks.names(f"{name}: splits", parts["splits"])
         }
         self._tasks = with_tuning(listed)
         self.splits = tuple(self._tasks)
-        self._known = set().union(*listed.values())
+        self._known = dict.fromkeys(task for tasks in self._tasks.values() for task in tasks)
         self._replayer = Replayer(self._start)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("theirs"), name)
+        if "theirs" not in vars(self) or (value := self._read(name)) is _MISSING:
+            raise AttributeError(f"The environment has no attribute {name!r}.")
+        return value
 
-    @property
+    @functools.cached_property
     def has_expert(self) -> bool:  # type: ignore[override]
-        return getattr(self.theirs, "has_expert", True) and self._sample.offers("expert_action")
+        return bool(self._read("has_expert")) and "expert_action" in self._game_methods
 
-    @property
+    @functools.cached_property
     def lists_actions(self) -> bool:  # type: ignore[override]
-        declared = getattr(self.theirs, "lists_actions", True)
-        return declared and self._sample.offers("admissible_actions")
+        return bool(self._read("lists_actions")) and "admissible_actions" in self._game_methods
 
     def tasks(self, split: str) -> list[str]:
         self._require_split(split)
         return list(self._tasks[split])
 
     def check(self, split: str) -> None:
-        self._require_split(split)
-        if hasattr(self.theirs, "check"):
-            self._ask("check", split if split in self.theirs.splits else "train")
-        try:
-            _ = self._sample
-        except EnvFault as fault:
-            raise UserError(str(fault)) from fault
-        self.counts()
+        tasks = self.tasks(split)
+        if "check" in self._parts:
+            self._ask("check", split if split in self._parts["splits"] else "train")
+        self.counts()  # It needs a game of any split.
+        if len(tasks) > 1:
+            first_started(lambda task: self._start(task).close(), tasks)
 
     def start(self, task: str) -> Game:
         if task not in self._known:
             raise UserError(f"Unknown task {task!r}: no split of {self.name} lists it.")
         game = self._start(task)
-        return game if game.offers("fork") else self._replayer.forkable(game, task)
+        return game if "fork" in game.methods else self._replayer.forkable(game, task)
 
     def is_rejection(self, observation: str) -> bool:
         return bool(self._ask("is_rejection", observation))
@@ -86,7 +93,15 @@ class Custom(Environment):
         return checks.text(f"{self.name}: condense()", self._ask("condense", observation))
 
     def type_of_task(self, task: str) -> str | None:
-        found = self._ask("type_of_task", task)
+        """A task that cannot start need not have a type."""
+        try:
+            found = self._ask("type_of_task", task)
+        except (UserError, EnvFault):
+            try:
+                self._start(task).close()
+            except EnvFault:
+                return None
+            raise
         return None if found is None else checks.text(f"{self.name}: type_of_task()", found)
 
     def progress(self, episode: Played) -> float:
@@ -103,31 +118,51 @@ class Custom(Environment):
         return checks.figures(f"{self.name}: figures()", self._ask("figures", episodes, folder))
 
     def counts(self) -> Mapping[str, int]:
-        replays = {} if self._sample.offers("fork") else self._replayer.counts()
+        replays = {} if "fork" in self._game_methods else self._replayer.counts()
         return {**checks.counts(f"{self.name}: counts()", self._ask("counts")), **replays}
 
     def close(self) -> None:
         self._ask("close")
 
+    def _read(self, attribute: str) -> Any:
+        read = functools.partial(getattr, self.theirs, attribute, _MISSING)
+        return guarded(f"{self.name}: {attribute} failed", UserError, self._timeout, read)
+
     def _ask(self, method: str, *arguments: object) -> Any:
         """Calls their method, or else the default one."""
-        with checks.reporting(f"{self.name}: {method}() failed", UserError):
-            return getattr(self.theirs, method, getattr(super(), method))(*arguments)
+        if method not in self._parts:
+            return getattr(super(), method)(*arguments)
+        what, theirs = f"{self.name}: {method}() failed", self._parts[method]
+        return guarded(what, UserError, self._timeout, lambda: theirs(*arguments))
 
     def _start(self, task: str) -> CustomGame:
+        """Whatever goes wrong may be wrong with this task alone, so it is a fault."""
         call = f"{self.name}: start({task!r})"
-        with checks.reporting(f"{call} failed", EnvFault):
-            game = deadline.within(self._timeout, self.theirs.start, task)
-            valid = hasattr(game, "observation") and hasattr(game, "step")
+
+        def start() -> CustomGame:
+            game = self._parts["start"](task)
+            opening = getattr(game, "observation", _MISSING)
+            valid = opening is not _MISSING and hasattr(game, "step")
             checks.expect(valid, call, "a game with `observation` and `step`", game)
-            opening = checks.text(f"{call}: observation", game.observation)
-        return CustomGame(self.name, game, opening, self._timeout)
+            opening = checks.text(f"{call}: observation", opening)
+            return CustomGame(self.name, game, opening, self._timeout)
+
+        try:
+            return guarded(f"{call} failed", Defect, self._timeout, start)
+        except UserError as error:
+            raise Defect(str(error)) from error
 
     @functools.cached_property
-    def _sample(self) -> CustomGame:
-        """A closed game, to tell what theirs offer. Two are started, to see that they are two."""
-        task = self._tasks["train"][0]
-        with contextlib.closing(self._start(task)) as a, contextlib.closing(self._start(task)) as b:
+    def _game_methods(self) -> set[str]:
+        """What their games offer. Two are started, to see that they are two."""
+
+        def twice(task: str) -> set[str]:
+            with contextlib.ExitStack() as games:
+                a, b = (
+                    games.enter_context(contextlib.closing(self._start(task))) for _ in range(2)
+                )
             if a.theirs is b.theirs:
                 raise UserError(f"{self.name}: start must return a new game each time.")
-            return a
+            return a.methods
+
+        return first_started(twice, list(self._known))

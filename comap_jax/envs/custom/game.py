@@ -1,25 +1,33 @@
 """A user's game, behind the interface that the method expects."""
 
+import operator
 from typing import Any
 
 from comap_jax.envs.base import Game, Outcome
-from comap_jax.envs.custom import checks, deadline
-from comap_jax.errors import EnvFault, UserError
+from comap_jax.envs.custom import checks
+from comap_jax.envs.custom.calls import guarded
+from comap_jax.envs.starting import Defect
+from comap_jax.errors import UserError
+
+_METHODS = "step", "fork", "admissible_actions", "expert_action", "close"
 
 
 class CustomGame(Game):
-    """What their game raises is a fault. What it returns wrongly is a mistake, and ends the run."""
+    """What their game raises is a fault. What it returns wrongly is a mistake, and ends the run.
 
-    def __init__(
-        self, name: str, theirs: Any, observation: str, timeout: float = deadline.SECONDS
-    ) -> None:
+    Looking up its methods may run their code, so it is built within a guarded call.
+    """
+
+    def __init__(self, name: str, theirs: Any, observation: str, timeout: float) -> None:
         self._name, self.theirs, self.observation = name, theirs, observation
         self._timeout = timeout
-
-    def offers(self, method: str) -> bool:
-        """A method that is only inherited from `Game` does not count."""
-        inherited = getattr(type(self.theirs), method, None) is getattr(Game, method)
-        return callable(getattr(self.theirs, method, None)) and not inherited
+        self.methods = {
+            method
+            for method in _METHODS
+            if callable(getattr(theirs, method, None))
+            and getattr(type(theirs), method, None) is not getattr(Game, method)
+        }
+        """Those that their game has. One that is only inherited from `Game` does not count."""
 
     def step(self, action: str) -> Outcome:
         outcome = checks.outcome(f"{self._name}: step({action!r})", self._call("step", action))
@@ -27,10 +35,13 @@ class CustomGame(Game):
         return outcome
 
     def fork(self) -> Game:
-        twin = self._call("fork")
-        valid = hasattr(twin, "step") and twin is not self.theirs
-        checks.expect(valid, f"{self._name}: fork()", "a new game", twin)
-        return CustomGame(self._name, twin, self.observation, self._timeout)
+        def fork() -> CustomGame:
+            return CustomGame(self._name, self.theirs.fork(), self.observation, self._timeout)
+
+        twin = guarded(f"{self._name}: fork() failed", Defect, self._timeout, fork)
+        valid = "step" in twin.methods and twin.theirs is not self.theirs
+        checks.expect(valid, f"{self._name}: fork()", "a new game", twin.theirs)
+        return twin
 
     def admissible_actions(self) -> list[str]:
         actions = self._call("admissible_actions")
@@ -42,12 +53,12 @@ class CustomGame(Game):
         return checks.text(f"{self._name}: expert_action()", self._call("expert_action"))
 
     def close(self) -> None:
-        if self.offers("close"):
+        if "close" in self.methods:
             self._call("close")
 
     def _call(self, method: str, *arguments: str) -> Any:
-        if not self.offers(method):
+        if method not in self.methods:
             raise UserError(f"The games of {self._name} have no method {method}.")
-        call = f"{method}({', '.join(map(repr, arguments))})"
-        with checks.reporting(f"{self._name}: {call} failed", EnvFault):
-            return deadline.within(self._timeout, getattr(self.theirs, method), *arguments)
+        what = f"{self._name}: {method}({', '.join(map(repr, arguments))}) failed"
+        call = operator.methodcaller(method, *arguments)
+        return guarded(what, Defect, self._timeout, lambda: call(self.theirs))

@@ -10,7 +10,7 @@ from typing import Any
 
 from comap_jax.envs.base import Environment
 from comap_jax.envs.custom import deadline
-from comap_jax.envs.custom.checks import reporting
+from comap_jax.envs.custom.calls import guarded
 from comap_jax.envs.custom.environment import Custom
 from comap_jax.errors import UserError, unknown
 
@@ -18,21 +18,22 @@ from comap_jax.errors import UserError, unknown
 def load(name: str, code_dir: str | Path | None = None, **options: Any) -> Environment:
     """Calls `module:factory` with `options`. The module is in its `home`, or else installed.
 
-    `timeout` bounds each call of a game. A factory that takes it gets it too, and its games
-    twice as long, so that their own handling comes first.
+    `timeout` bounds each call of their code. A factory that takes it gets it too, and its
+    environment twice as long, so that its own handling comes first.
     """
-    factory = _factory(name, code_dir)
-    with reporting(f"{name} failed", UserError):
-        parameters = inspect.signature(factory).parameters
-        takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
-        timeout = options.get("timeout") or deadline.SECONDS
-        if takes_any or "timeout" in parameters:
-            timeout *= 2
-        else:
-            options.pop("timeout", None)
-        if not takes_any and (strange := options.keys() - parameters):
-            raise unknown(f"{name} option", min(strange), parameters or ["(it takes none)"])
-        return Custom(name, factory(**options), timeout)
+    timeout = options.get("timeout") or deadline.SECONDS
+    what = f"Cannot import {name.partition(':')[0]}"
+    factory = guarded(what, UserError, timeout, lambda: _factory(name, code_dir))
+    what = f"{name} failed"
+    parameters = guarded(what, UserError, timeout, lambda: inspect.signature(factory).parameters)
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
+    if takes_any or "timeout" in parameters:
+        timeout *= 2
+    else:
+        options.pop("timeout", None)
+    if not takes_any and (strange := options.keys() - parameters):
+        raise unknown(f"{name} option", min(strange), parameters or ["(it takes none)"])
+    return Custom(name, guarded(what, UserError, timeout, lambda: factory(**options)), timeout)
 
 
 def home(name: str, code_dir: str | Path | None = None) -> str | None:
@@ -57,16 +58,15 @@ def _factory(name: str, code_dir: str | Path | None) -> Callable[..., Any]:
         )
     if folder := home(name, code_dir):  # It stays, for whatever their code imports later.
         sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
-    with reporting(f"Cannot import {module_name}", UserError):
-        try:
-            module = importlib.import_module(module_name)
-        except ModuleNotFoundError as error:
-            if not f"{module_name}.".startswith(f"{error.name}."):
-                raise  # It is there, and something that it imports is not.
-            raise UserError(
-                f"There is no module {module_name} in {code_dir or Path.cwd()}, and none is "
-                "installed. Set env.code_dir to the folder that holds it."
-            ) from error
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise  # It is there, and something that it imports is not.
+        raise UserError(
+            f"There is no module {module_name} in {code_dir or Path.cwd()}, and none is "
+            "installed. Set env.code_dir to the folder that holds it."
+        ) from error
     origin = getattr(module, "__file__", None) or module_name
     if folder and not Path(origin).is_relative_to(folder):
         raise UserError(f"Rename {module_name} in {folder}: that name is taken by {origin}.")

@@ -14,6 +14,7 @@ from comap_jax.envs.scienceworld import simulator, tasks, text
 from comap_jax.envs.scienceworld.game import ScienceWorldGame
 from comap_jax.envs.scienceworld.gold import GoldPaths
 from comap_jax.envs.scienceworld.pool import Pool
+from comap_jax.envs.starting import first_started
 from comap_jax.errors import UserError, unknown
 
 _SCHEMES = ("official", "eto")
@@ -66,6 +67,10 @@ class ScienceWorld(Environment):
     def tasks(self, split: str) -> list[str]:
         self._require_split(split)
         return [str(task) for task in self._splits[split] if task.name in self._names]
+
+    def check(self, split: str) -> None:
+        if listed := self.tasks(split):
+            first_started(self.start, listed + self.tasks("train"))
 
     def start(self, task: str) -> ScienceWorldGame:
         parsed = tasks.parse(task)

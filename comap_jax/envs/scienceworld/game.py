@@ -10,14 +10,19 @@ from comap_jax.envs.scienceworld.expert import Expert
 from comap_jax.envs.scienceworld.gold import GoldPaths
 from comap_jax.envs.scienceworld.pool import Diverged, Pool
 from comap_jax.envs.scienceworld.tasks import Task
+from comap_jax.errors import EnvFault
 
 T = TypeVar("T")
+
+_WAITS = 20  # How far the expert looks ahead, once its path is used up.
 
 
 class ScienceWorldGame(Game):
     """Rewards add up to the best score of any step, from 0 to 1. A failure takes nothing away.
 
-    It holds no simulator, so a fork costs nothing until it tries something new.
+    It holds no simulator, so a fork costs nothing until it tries something new. A game in which
+    the expert was asked and obeyed ends where it has nothing more to show, so that nobody imitates
+    its waiting. An agent that never asks is not affected.
     """
 
     def __init__(self, task: Task, pool: Pool, gold: GoldPaths, step_limit: int | None) -> None:
@@ -26,6 +31,7 @@ class ScienceWorldGame(Game):
         self.observation = self._opening = self._position.reply.observation
         self._played: tuple[tuple[str, str], ...] = ()
         self._earned = 0.0
+        self._advice: str | None = None
         self._is_fork = self._diverged = False
 
     def step(self, action: str) -> Outcome:
@@ -38,9 +44,9 @@ class ScienceWorldGame(Game):
         reward = max(0.0, reply.score / 100 - self._earned)
         self._earned = max(self._earned, reply.score / 100)
         out_of_steps = self._step_limit is not None and len(self._played) >= self._step_limit
-        return Outcome(
-            reply.observation, reward, reply.is_final or out_of_steps, reply.score >= 100
-        )
+        obeyed, self._advice = action == self._advice, None
+        done = reply.is_final or out_of_steps or (obeyed and self._expert_gives_up())
+        return Outcome(reply.observation, reward, done, reply.score >= 100)
 
     def fork(self) -> "ScienceWorldGame":
         fork = copy.copy(self)
@@ -52,7 +58,10 @@ class ScienceWorldGame(Game):
         return sorted({action for action in actions if not text.resets(action)})
 
     def expert_action(self) -> str:
-        return self._expert().action()
+        if not (self._is_fork or self._gold.path(self._task)):
+            raise EnvFault(f"The expert has no first step for {self._task}.")
+        self._advice = self._expert().action()
+        return self._advice
 
     def play_while_sound(self, actions: Sequence[str]) -> int:
         """Returns how many come before the expert's path is used up, or its own action fails."""
@@ -65,6 +74,16 @@ class ScienceWorldGame(Game):
             if is_its_own and self._position.reply.score < 0:
                 return count
         return len(actions)
+
+    def _expert_gives_up(self) -> bool:
+        """Whether its path is used up, and waiting does not win either."""
+        if not self._expert().is_lost:
+            return False
+        fork = self.fork()
+        for _ in range(_WAITS):
+            if (outcome := fork.step("wait1")).done:
+                break
+        return not outcome.success
 
     def _expert(self) -> Expert:
         any_target = self._task.name.startswith("find-")

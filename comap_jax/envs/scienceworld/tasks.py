@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from comap_jax.errors import UserError, unknown
+from comap_jax.errors import UserError, is_bad_path, unknown
 
 T = TypeVar("T")
 
@@ -134,6 +134,7 @@ def _read(path: Path, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=kind)
     except (OSError, ValueError, msgspec.MsgspecError) as error:
-        raise UserError(
+        is_outage = isinstance(error, OSError) and not is_bad_path(error)
+        raise (OSError if is_outage else UserError)(
             f"Cannot read {path} ({error}). env.data_dir is ETO's eval_agent/data/sciworld."
         ) from None

@@ -15,7 +15,7 @@ from scipy import sparse
 from comap_jax import storage
 from comap_jax.envs.webshop import analysis, bm25
 from comap_jax.envs.webshop.products import read_products
-from comap_jax.errors import UserError
+from comap_jax.errors import UserError, is_bad_path
 
 FORMAT_VERSION = 1
 DATABASE, WEIGHTS = "products.sqlite", "weights.npz"
@@ -47,7 +47,7 @@ def prepared(items: Path, attributes: Path) -> Path:
                 finally:
                     shutil.rmtree(partial, ignore_errors=True)
     except (OSError, sqlite3.OperationalError) as error:
-        raise UserError(
+        raise (UserError if is_bad_path(error) else OSError)(
             f"Cannot write WebShop's index in {cache}: {error}. $XDG_CACHE_HOME moves that folder."
         ) from error
     return folder

@@ -53,7 +53,7 @@ class WebShop(Environment):
         data_dir: str | Path | None = None,
         goals: str = "synthetic",
         seed: int = 0,
-        scheme: str = "upstream",
+        scheme: str = "disjoint",
         catalogue: str | None = None,
         tagger: str = "en_core_web_sm",
         brief: bool = False,
@@ -145,7 +145,9 @@ class WebShop(Environment):
     @functools.cached_property
     def _splits(self) -> Splits:
         asins = [self.catalogue.asins[row] for row in self.goals.rows()]
-        if self._scheme == "products":
+        if self._scheme == "disjoint":
+            parts = splits.disjoint(asins, self.goals.requests())
+        elif self._scheme == "products":
             parts = splits.by_product(asins)
         elif self._scheme == "eto":
             parts = splits.eto(self._folder, len(asins))

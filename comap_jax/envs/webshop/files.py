@@ -14,7 +14,7 @@ from typing import Any, TextIO, TypeVar
 
 import msgspec
 
-from comap_jax.errors import UserError
+from comap_jax.errors import UserError, explained
 
 T = TypeVar("T")
 
@@ -74,10 +74,10 @@ def whole(text: str) -> str:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[TextIO]:
-    try:
-        with path.open("rb") as raw:
+    with explained(f"Cannot read {path}"), path.open("rb") as raw:
+        try:
             # By content, since browsers unpack a download and leave its name.
             file = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(_GZIP_MAGIC) else raw
             yield io.TextIOWrapper(file, encoding="utf-8-sig")
-    except (OSError, EOFError, ValueError, zlib.error) as error:
-        raise UserError(f"Cannot read {path}: {error}") from error
+        except (gzip.BadGzipFile, EOFError, ValueError, zlib.error) as error:
+            raise UserError(f"Cannot read {path}: {error}") from error

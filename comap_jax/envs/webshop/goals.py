@@ -59,8 +59,7 @@ class Goals:
         if (total := sum(counts)) > MAX_GOALS:
             raise UserError(f"The catalogue gives {total:,} goals. The limit is {MAX_GOALS:,}.")
         self._starts = np.cumsum([0, *counts])
-        self._order = np.arange(total)
-        random.Random(_SHUFFLE_SEED).shuffle(self._order.data)  # type: ignore[arg-type]
+        self._order = shuffled(total)
 
     def __len__(self) -> int:
         return len(self._order)
@@ -86,6 +85,15 @@ class Goals:
         rows = np.array([source.row for source in self._sources], int)
         return np.repeat(rows, np.diff(self._starts))[self._order]
 
+    def requests(self) -> list[str]:
+        """Returns the words of every goal, without its options and its price."""
+        words = [
+            (request or self._catalogue.product(row)).instruction or ""
+            for row, _, _, request in self._sources
+        ]
+        plain = np.array([text.strip(". ").lower() for text in words], object)
+        return np.repeat(plain, np.diff(self._starts))[self._order].tolist()
+
     def _synthetic(self, rng: random.Random) -> Iterator[_Source]:
         for row, count in self._catalogue.synthetic_goals():
             yield _Source(row, count, _price_cap(self.prices[row], rng))
@@ -96,6 +104,13 @@ class Goals:
             for request in requests.get(asin, ()):
                 if request.instruction_attributes:
                     yield _Source(row, 1, _price_cap(self.prices[row], rng), request)
+
+
+def shuffled(goals: int) -> Int[np.ndarray, " goals"]:
+    """Returns which goal, counted in the catalogue's order, is at each position of the list."""
+    order = np.arange(goals)
+    random.Random(_SHUFFLE_SEED).shuffle(order.data)  # type: ignore[arg-type]
+    return order
 
 
 def _price_cap(price: float, rng: random.Random) -> float:

@@ -1,4 +1,4 @@
-"""Three ways to divide the goals. Each returns the positions in every split."""
+"""Ways to divide the goals. Each returns the positions in every split."""
 
 import collections
 import itertools
@@ -11,9 +11,10 @@ from comap_jax.errors import UserError
 
 Splits = dict[str, Sequence[int]]
 
-SCHEMES = "upstream", "products", "eto"
+SCHEMES = "disjoint", "products", "upstream", "eto"
 _TEST_END, _DEV_END, _TUNING_END = 500, 1500, 2000
-_HELD_OUT_GOALS = 8
+_MOST_GOALS = {"test": 500, "dev": 1000, "tuning": 500}  # As many as `upstream` holds out.
+HELD_OUT_GOALS = 8
 _ETO_GOALS, _ETO_TUNING_ONE_IN = 12_087, 10
 
 
@@ -22,7 +23,7 @@ def upstream(goals: int) -> Splits:
     if goals <= _TUNING_END:
         raise UserError(
             f"WebShop's own splits need more than {_TUNING_END:,} goals, but this catalogue gives "
-            f"{goals:,}. Use the full catalogue, synthetic goals, or env.scheme=products."
+            f"{goals:,}. Use the full catalogue, synthetic goals, or env.scheme=disjoint."
         )
     return {
         "train": range(_TUNING_END, goals),
@@ -45,7 +46,21 @@ def by_product(asins: Sequence[str]) -> Splits:
     parts: dict[str, list[int]] = {name: [] for name in ("train", *names)}
     for position, asin in enumerate(asins):
         parts[held_out.get(asin, "train")].append(position)
-    return {**parts, **{name: thinned(parts[name], asins, _HELD_OUT_GOALS) for name in names}}
+    return {**parts, **{name: thinned(parts[name], asins, HELD_OUT_GOALS) for name in names}}
+
+
+def disjoint(asins: Sequence[str], requests: Sequence[str]) -> Splits:
+    """Splits by product, less the held-out goals whose request an earlier split makes too.
+
+    Products of one kind can have the same request, which either of them then satisfies.
+    """
+    parts = by_product(asins)
+    taken = {requests[position] for position in parts["train"]}
+    for name, most in _MOST_GOALS.items():
+        new = (position for position in parts[name] if requests[position] not in taken)
+        parts[name] = list(itertools.islice(new, most))
+        taken.update(requests[position] for position in parts[name])
+    return parts
 
 
 def thinned(positions: Sequence[int], asins: Sequence[str], most: int) -> list[int]:

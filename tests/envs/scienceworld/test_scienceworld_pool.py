@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from comap_jax.data.demonstrations import demonstrate, demonstrate_all
+from comap_jax.data.demonstrations import demonstrate
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.envs import make_env
 from comap_jax.envs.scienceworld import pool, text
@@ -120,17 +120,41 @@ def test_running_out_of_etos_steps_at_a_partial_score_is_no_success(stand_in, sh
     assert outcome.done and not outcome.success
 
 
-def test_a_demonstration_is_cut_where_a_losing_path_ends(env, stand_in, monkeypatch, capsys):
+def test_the_expert_shows_no_waiting_after_a_losing_path(env, stand_in, monkeypatch):
     def gold_history(self, name, variation):
         paths = ["mix", "score 100"], ["mix", "score 40"], ["mix"] * 9, ["score -100"]
         return [{"action": action, "observation": ""} for action in paths[variation]]
 
     monkeypatch.setattr(stand_in, "gold_history", gold_history)
-    won, cut, long = demonstrate_all(env, [(f"boil/{i}", 0) for i in range(4)], 5, 0.0, "some")
-    assert [won, long] == [demonstrate(env, task, 5) for task in ("boil/0", "boil/2")]
-    assert ([step.action for step in cut.steps], cut.reward) == (["mix", "score 40"], 0.4)
-    said = capsys.readouterr().err
-    assert "boil/3 is left out" in said and "of 4 episodes, 1 left out and 1 cut" in said
+    won, lost, long = (demonstrate(env, f"boil/{i}", 5) for i in range(3))
+    assert (won.success, len(long.steps)) == (True, 5)
+    assert ([step.action for step in lost.steps], lost.reward) == (["mix", "score 40"], 0.4)
+    with pytest.raises(EnvFault, match="no first step for boil/3"):
+        env.start("boil/3").expert_action()
+    assert not play(env.start("boil/1"), "mix", "score 40").done
+
+
+def test_the_expert_waits_where_that_wins(env, stand_in, monkeypatch):
+    def step(self, world, action):
+        world.append(action)
+        return Reply(action, 100 * (world.count("wait1") == 3))
+
+    monkeypatch.setattr(stand_in, "gold_history", lambda *_: [{"action": "mix", "observation": ""}])
+    monkeypatch.setattr(stand_in, "step", step)
+    episode = demonstrate(env, TASK, 9)
+    assert ([step.action for step in episode.steps], episode.success) == (
+        ["mix", *["wait1"] * 3],
+        True,
+    )
+
+
+def test_a_simulator_that_starts_no_task_is_an_outage_at_once(env, stand_in, monkeypatch):
+    def load(*_):
+        raise EnvFault("It crashed.")
+
+    monkeypatch.setattr(stand_in, "load", load)
+    with pytest.raises(EnvFault, match="No task starts, of 3 tried"):
+        env.check("test")
 
 
 @pytest.mark.parametrize(

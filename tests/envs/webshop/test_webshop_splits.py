@@ -7,8 +7,9 @@ import pytest
 
 from comap_jax.data.demonstrations import demonstrate
 from comap_jax.envs import make_env
+from comap_jax.envs.webshop import splits
 from comap_jax.errors import UserError
-from tests.envs.webshop.shops import record, request, write_shop
+from tests.envs.webshop.shops import golden, record, request, write_shop
 
 
 def products(env, split):
@@ -20,7 +21,30 @@ def assert_disjoint(parts):
         assert first and second and not first & second
 
 
-def test_upstreams_ranges(env):
+def test_by_default_no_two_splits_share_a_product_or_a_request(env, webshop_data):
+    goals = golden(webshop_data, "goals_synthetic")
+    texts = [goal["instruction_text"].partition(", and price lower")[0] for goal in goals]
+    for trait in texts, [goal["asin"] for goal in goals]:
+        assert_disjoint([trait[int(task)] for task in env.tasks(split)] for split in env.splits)
+    assert [len(env.tasks(split)) for split in env.splits] == [5471, 132, 149, 145]
+
+
+def test_a_large_catalogue_holds_out_no_more_goals_than_upstream_does():
+    asins = list(map(str, range(20_000)))
+    assert list(map(len, splits.disjoint(asins, asins).values())) == [14_000, 500, 1000, 500]
+
+
+def test_human_goals_are_split_by_product_and_request(tmp_path):
+    human = {f"B{n:09}": [request(f"mug {n}"), request("Any mug.")] for n in range(20)}
+    env = make_env(
+        "webshop", data_dir=write_shop(tmp_path, [*map(record, range(20))], human), goals="human"
+    )
+    assert_disjoint(products(env, split) for split in env.splits)
+    assert [len(env.tasks(split)) for split in env.splits] == [28, 2, 2, 2]
+
+
+def test_upstreams_ranges(webshop_data):
+    env = make_env("webshop", data_dir=webshop_data, scheme="upstream")
     assert env.tasks("test") == list(map(str, range(500)))
     assert env.tasks("dev") == list(map(str, range(500, 1500)))
     assert env.tasks("tuning") + env.tasks("train") == list(map(str, range(1500, 6910)))
@@ -50,11 +74,11 @@ def test_goals_neither_read_nor_change_the_global_generator(env, webshop_data):
     assert [again.goals[i] for i in range(100)] == [env.goals[i] for i in range(100)]
 
 
-def test_too_few_goals_are_counted_in_the_error(shops):
+def test_too_few_goals_are_counted_in_the_error(shops, webshop_data):
     with pytest.raises(UserError, match="gives 13 goals"):
         shops["human"].start("13")
     with pytest.raises(UserError, match="gives 13"):
-        shops["human"].tasks("test")
+        make_env("webshop", data_dir=webshop_data, goals="human", scheme="upstream").tasks("test")
 
 
 @pytest.mark.parametrize("task", ["-1", "1.0", "01", " 1", "\u0661", "9" * 5000])
@@ -63,7 +87,8 @@ def test_a_task_has_one_spelling(env, task):
         env.start(task)
 
 
-def test_figures(env, tmp_path):
+def test_figures(webshop_data, tmp_path):
+    env = make_env("webshop", data_dir=webshop_data, scheme="upstream")
     episodes = [demonstrate(env, "0", 15), demonstrate(env, "1", 2)]
     assert env.figures(episodes, tmp_path) == {
         "score": 50.0,
