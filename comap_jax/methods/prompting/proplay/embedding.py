@@ -11,7 +11,7 @@ import numpy as np
 import tokenizers
 from jaxtyping import Float
 
-from comap_jax.errors import UserError, missing_extra
+from comap_jax.errors import UserError, explained, missing_extra
 from comap_jax.methods.prompting.examples import words
 from comap_jax.model import huggingface
 from comap_jax.model.names import local_folder
@@ -20,7 +20,7 @@ Vector: TypeAlias = bytes
 """Little-endian float32. In this form it is saved, and sent to other hosts, without rounding."""
 
 WORDS = "words"
-_NETWORK, _TOKENIZER = "onnx/model.onnx", "tokenizer.json"
+_FILES = "onnx/model.onnx", "tokenizer.json"
 _MAX_TOKENS = 256  # As sentence-transformers runs all-MiniLM-L6-v2.
 _WORD_BUCKETS = 384
 
@@ -41,19 +41,27 @@ def dot(a: Vector, b: Vector) -> float:
 class Embedder(Protocol):
     fingerprint: str
     """Vectors can be compared only if their embedders have the same one."""
+    revision: str | None
+    """The hub's commit, if it came from there."""
 
     def __call__(self, text: str) -> Vector: ...
 
 
-def load(name: str) -> Embedder:
+def load(name: str, revision: str | None = None) -> Embedder:
     """`name` is a hub id, a folder, or `words`."""
-    return WordCounts() if name == WORDS else SentenceModel(name)
+    return WordCounts() if name == WORDS else SentenceModel(name, revision)
+
+
+def is_same(embedder: Embedder, stored: str) -> bool:
+    """Whether `stored` is its fingerprint. Some runs store only the network's part of one."""
+    return stored in (embedder.fingerprint, embedder.fingerprint.partition("-")[0])
 
 
 class WordCounts:
     """Hashed counts of words. It needs no download, and knows no synonyms."""
 
     fingerprint = WORDS
+    revision: str | None = None
 
     def __call__(self, text: str) -> Vector:
         buckets = [zlib.crc32(word.encode()) % _WORD_BUCKETS for word in words(text)]
@@ -63,20 +71,22 @@ class WordCounts:
 class SentenceModel:
     """The mean of an encoder's last hidden states, on the CPU, through ONNX Runtime."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, revision: str | None) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Its builds report usage otherwise.
         try:
             import onnxruntime
         except ImportError:
             raise missing_extra("ProPlay's sentence model", "proplay") from None
-        folder = _locate(name)
+        folder, self.revision = _locate(name, revision)
+        with explained(f"proplay.embedder: cannot read {name}"):
+            network, vocabulary = ((folder / file).read_bytes() for file in _FILES)
+        digests = (hashlib.sha256(data).hexdigest()[:16] for data in (network, vocabulary))
+        self.fingerprint = "-".join(digests)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # Texts are short, and the cores are the policy's.
         try:
-            network = (folder / _NETWORK).read_bytes()
-            self.fingerprint = hashlib.sha256(network).hexdigest()[:16]
             self._session = onnxruntime.InferenceSession(network, options, ["CPUExecutionProvider"])
-            self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / _TOKENIZER))
+            self._tokenizer = tokenizers.Tokenizer.from_buffer(vocabulary)
             self._tokenizer.no_padding()
             self._tokenizer.enable_truncation(_MAX_TOKENS)
             self("A first try.")
@@ -91,17 +101,17 @@ class SentenceModel:
         return _unit(hidden.mean(axis=1).squeeze(0))
 
 
-def _locate(name: str) -> Path:
+def _locate(name: str, revision: str | None) -> tuple[Path, str | None]:
+    """Returns the model's folder, and its commit if it is on the hub."""
     try:
-        folder = local_folder(name)
+        local = local_folder(name)
     except UserError:
         raise UserError(f"proplay.embedder: {name!r} is no folder, hub id or {WORDS!r}.") from None
-    files = [_NETWORK, _TOKENIZER]
-    folder = folder or huggingface.download(name, None, files, expected=files)
-    for file in files:
+    folder = local or huggingface.download(name, revision, list(_FILES), expected=_FILES)
+    for file in _FILES:
         if not (folder / file).is_file():
             raise UserError(f"proplay.embedder: {name} has no {file}.")
-    return folder
+    return folder, None if local else folder.name
 
 
 def _unit(values: Float[np.ndarray, " width"]) -> Vector:

@@ -27,6 +27,8 @@ class Memory(msgspec.Struct):
 
     embedder: str
     """The fingerprint of the model behind its vectors."""
+    embedder_revision: str | None = None
+    """That model's commit, if it is on the hub."""
     episodes: int = 0
     graph: Graph = msgspec.field(default_factory=Graph)
     successes: list[Summary] = []

@@ -20,7 +20,7 @@ from comap_jax.methods.prompting.proplay.memory import Induction, Memory
 from comap_jax.methods.prompting.proplay.programs import Attempt, Programs
 from comap_jax.methods.prompting.proplay.prompts import Prompts
 from comap_jax.training.checkpoints import State
-from comap_jax.workdir import Record
+from comap_jax.workdir import Record, Workdir
 
 _KEEP_SECONDS = 2.0  # A bucket takes one write a second, and a replay passes many episodes in one.
 
@@ -32,13 +32,24 @@ class ProPlay(Prompting):
         super().__init__(harness)
         self.embed = embedding.load(self.config.proplay.embedder)
 
+    def keep_embedder_of(self, run: Workdir) -> None:
+        """Takes the hub's commit that the run's first stream used, and refuses any other model."""
+        name, records = self.config.proplay.embedder, (run.read_results() or {}).get("evaluations")
+        first = run.read_memory("{stage}/{split}".format(**records[0])) if records else {}
+        if (revision := first.get("embedder_revision")) not in (None, self.embed.revision):
+            self.embed = embedding.load(name, revision)
+        if first and not embedding.is_same(self.embed, first["embedder"]):
+            raise UserError(
+                f"The run in {run.path} began with another proplay.embedder than {name} is now."
+            )
+
     def own_room(self) -> int:
         return Prompts(self.transcript, self.config.proplay).room()
 
     def programs(self) -> Programs:
         """Returns them with a memory of their own, which is empty."""
         prompts = Prompts(self.transcript, self.config.proplay)
-        memory = Memory(self.embed.fingerprint)
+        memory = Memory(self.embed.fingerprint, self.embed.revision)
         return Programs(self.harness, prompts, self.embed, self.agent, memory)
 
     def episode(self, task: str, opening: str) -> Program[Episode]:
@@ -76,19 +87,11 @@ class _Stream:
     costs: Costs = dataclasses.field(default_factory=Costs)
 
     def batches(self, order: Sequence[str]) -> Iterator[int]:
-        """Plays each batch and learns from it, and then yields its size.
-
-        Faults may cost a quarter of the tasks, but not one in each of two batches in a row: that
-        is more likely an outage, after which the stream should go on where it was.
-        """
-        size, spare = self.programs.harness.config.proplay.batch, len(order) // 4
-        all_played = True
+        """Plays each batch and learns from it, and then yields its size."""
+        size = self.programs.harness.config.proplay.batch
         for start in range(0, len(order), size):
             batch = order[start : start + size]
-            may_lose = int(all_played and start - len(self.episodes) < spare)
-            attempts = self._play("episodes", batch, self.programs.attempt, Attempt, may_lose)
-            all_played = len(attempts) == len(batch)
-            for attempt in attempts:
+            for attempt in self._play("episodes", batch, self.programs.attempt, Attempt):
                 self._learn(attempt)
             yield len(batch)
 
@@ -117,7 +120,7 @@ class _Stream:
     def _learn(self, attempt: Attempt) -> None:
         memory, settings = self.programs.memory, self.programs.harness.config.proplay
         episode, summary, induction = attempt.episode, attempt.summary, None
-        if attempt.embedder != memory.embedder:
+        if not embedding.is_same(self.programs.embed, attempt.embedder):
             raise UserError("This stream began with another proplay.embedder, or a host has one.")
         if settings.graph and summary.reward > 0:
             (induction,) = self._play(
@@ -146,7 +149,6 @@ class _Stream:
         tasks: Sequence[str],
         program: Callable[[str, str], Program[T]],
         kind: type[T],
-        may_lose: int = 0,
     ) -> list[T]:
         h, induces = self.programs.harness, kind is Induction
         results = h.play(
@@ -156,7 +158,6 @@ class _Stream:
             program,
             kind=kind,
             slots=min(h.config.proplay.batch, h.config.rollout.slots),
-            may_lose=may_lose,
             games=not induces,
         )
         self.costs.add(h.last_costs)

@@ -43,8 +43,8 @@ def test_the_default_model_equals_transformers_on_the_original_weights():
     try:
         embed = load(KEYS["proplay.embedder"].default)
         folder = download(ORIGINAL, None, ["config.json", "model.safetensors", "tokenizer*"])
-    except UserError as error:
-        if not isinstance(error.__cause__, OSError):
+    except (UserError, OSError) as error:
+        if "Hugging Face hub" not in str(error):
             raise
         pytest.skip(f"needs {ORIGINAL}, and the hub cannot be reached")
     texts = ["boil water", "Bring the water to a boil", "find a(n) animal", "", "Ünï 水 " * 200]

@@ -143,7 +143,7 @@ def test_a_resume_asks_only_for_what_was_open_and_ends_the_same(tmp_path):
         prompted.evaluate(other, TASKS)
 
 
-def test_a_faulty_task_is_left_out_and_an_outage_ends_the_run():
+def test_a_task_that_cannot_start_teaches_nothing_and_an_outage_ends_the_run():
     class Faulty(kitchen.Kitchen):
         def start(self, task):
             if task in broken:
@@ -155,9 +155,11 @@ def test_a_faulty_task_is_left_out_and_an_outage_ends_the_run():
     broken = order[1:4:2]
     played = column(prompted.evaluate(build(env=Faulty()), tasks)[0], "task")
     assert played == [task for task in order if task not in broken]
-    for broken in order[1:3], order[1:6:2]:  # noqa: B007
-        with pytest.raises(EnvFault):
-            prompted.evaluate(build(env=Faulty()), tasks)
+    broken = [*order[1:], *kitchen.Kitchen().tasks("train")]
+    method = build(env=Faulty())
+    method.harness.keep = lambda _: broken.append(order[0])  # After the first task, none starts.
+    with pytest.raises(EnvFault, match="keeps failing"):
+        prompted.evaluate(method, tasks)
 
 
 def test_prompts_stop_growing_and_keep_what_is_nearest_to_the_task():
