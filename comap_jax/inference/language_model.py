@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-import transformers
 from jaxtyping import Array, Float, Int
 
 from comap_jax.config import DTYPES
@@ -18,6 +17,7 @@ from comap_jax.inference.engine import Capacity, Engine
 from comap_jax.inference.requests import Generate, Program
 from comap_jax.model import attention, huggingface
 from comap_jax.model.roles import for_decoding
+from comap_jax.model.tokenizer import Tokenizer, load_tokenizer
 from comap_jax.model.transformer import Transformer, Variables, logits
 
 _BLOCK = 64
@@ -39,9 +39,8 @@ class LanguageModel:
         return cls(Transformer(checkpoint.arch, dtype), {"params": params}, checkpoint)
 
     @functools.cached_property
-    def tokenizer(self) -> transformers.PreTrainedTokenizerBase:
-        folder = self.checkpoint.folder
-        return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    def tokenizer(self) -> Tokenizer:
+        return load_tokenizer(self.checkpoint.folder)
 
     @functools.cached_property
     def _for_decoding(self) -> Variables:
@@ -61,11 +60,20 @@ class LanguageModel:
         top_p: float = 1.0,
         seed: int = 0,
         stop_ids: Sequence[int] | None = None,
+        ignore_generation_config: bool = False,
     ) -> list[list[int]]:
         """Returns the new ids of each prompt, up to and including a stop token.
 
         `stop_ids` are the checkpoint's own by default; with `()` nothing stops a reply early.
+        Only these arguments decide the sampling. A checkpoint that asks for more, such as a
+        repetition penalty or beams, is refused unless `ignore_generation_config` is set.
         """
+        unsupported = huggingface.unsupported_decoding(self.checkpoint.folder)
+        if unsupported and not ignore_generation_config:
+            raise UserError(
+                f"Unsupported decoding: the model's generation config sets {', '.join(unsupported)}"
+                ". Pass ignore_generation_config=True to generate without it."
+            )
         if max_new_tokens < 0 or temperature < 0 or not 0 < top_p <= 1:
             raise UserError("Expected max_new_tokens >= 0, temperature >= 0 and 0 < top_p <= 1.")
         texts = [tuple(self._checked(prompt, max_new_tokens).tolist()) for prompt in prompts]

@@ -65,6 +65,8 @@ def model_config(arch: Architecture) -> dict[str, Any]:
     return {
         "architectures": [f"{family}ForCausalLM"],
         "model_type": family.lower(),
+        # Without it, version 4.57 takes a large tokenizer for Mistral's, and advises changing it.
+        "transformers_version": "4.51.0",
         "torch_dtype": "float32",
         "vocab_size": arch.vocab_size,
         "hidden_size": arch.width,
@@ -135,10 +137,9 @@ def _adapters(
 def _merged(
     lora: Lora, adapters: Mapping[str, tuple[Matrix, Matrix]], names: Sequence[str]
 ) -> dict[str, Matrix]:
-    files, values = huggingface.tensor_files(lora.base.folder, lora.base.arch), {}
+    files, values = huggingface.stored_tensors(lora.base.folder, lora.base.arch), {}
     for name in names:
-        stored = huggingface.read_tensor(files[name], name)
-        values[name] = stored.astype(lora.dtype, copy=False).astype(np.float32)
+        values[name] = files[name].read().astype(lora.dtype, copy=False).astype(np.float32)
         if name in adapters:
             a, b = adapters[name]
             values[name] += (lora.alpha / lora.rank * b) @ a

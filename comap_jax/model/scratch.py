@@ -3,7 +3,6 @@
 import collections
 import re
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +15,8 @@ from tokenizers.pre_tokenizers import ByteLevel
 
 from comap_jax.config import PRESETS
 from comap_jax.model.architecture import Architecture
+from comap_jax.model.tokenizer import Tokenizer
 from comap_jax.model.transformer import Transformer, Variables
-
-Tokenizer: TypeAlias = transformers.PreTrainedTokenizerBase
 
 MAX_PIECES = 4096
 

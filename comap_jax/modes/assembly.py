@@ -3,14 +3,12 @@
 import contextlib
 import functools
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
-import transformers
 from ml_collections import ConfigDict
 
-from comap_jax.config import PRESETS, trains
+from comap_jax.config import PRESETS, differences, trains
 from comap_jax.data.chat import Chat
 from comap_jax.data.demonstrations import expert_demonstrations
 from comap_jax.data.episodes import Episode
@@ -20,9 +18,11 @@ from comap_jax.errors import EnvFault, UserError
 from comap_jax.methods import method_class
 from comap_jax.methods.base import Method
 from comap_jax.methods.harness import Harness
+from comap_jax.methods.prompting.proplay.stream import ProPlay
 from comap_jax.methods.prompting.served import ServedHarness
 from comap_jax.model import huggingface, roles, scratch, sharding
 from comap_jax.model.architecture import Architecture
+from comap_jax.model.tokenizer import Tokenizer, load_tokenizer
 from comap_jax.model.transformer import Transformer
 from comap_jax.modes import inputs
 from comap_jax.training.checkpoints import State
@@ -38,7 +38,7 @@ class Assembly(NamedTuple):
     method: Method
     state: State
     """Every role, untrained."""
-    tokenizer: scratch.Tokenizer | None
+    tokenizer: Tokenizer | None
     """None on a server."""
 
 
@@ -72,7 +72,7 @@ def assemble(
     settings = config.model
     if settings.url:
         served = ServedHarness(config, env, demonstrations)
-        return Assembly(method_class(config.method.name)(served), {}, None)
+        return Assembly(_method(served, earlier), {}, None)
     if earlier:
         with earlier.tokenizer_folder() as folder:
             tokenizer = load_tokenizer(folder)
@@ -80,9 +80,9 @@ def assemble(
         tokenizer = load_tokenizer(checkpoint.folder)
     else:
         tokenizer = _new_tokenizer(config, env, demonstrations)
-    chat = Chat(tokenizer)
 
     arch = checkpoint.arch if checkpoint else scratch.architecture(settings.name, tokenizer)
+    chat = _checked_chat(tokenizer, arch)
     platform, devices = jax.default_backend(), (jax.device_count(), jax.local_device_count())
     mesh = make_mesh(shape=choose_shape(config.mesh, arch.kv_heads, platform, *devices))
     if arch.mlp_width % mesh.shape[sharding.TENSOR]:
@@ -99,7 +99,7 @@ def assemble(
 
     trainer = Trainer(model, frozen, mesh, config)
     harness = Harness(config, env, chat, model, frozen, trainer, demonstrations)
-    method = method_class(config.method.name)(harness)
+    method = _method(harness, earlier)
     return Assembly(method, dict.fromkeys(method.roles(config), weights), tokenizer)
 
 
@@ -132,18 +132,30 @@ def check_prompts(method: Method) -> None:
         method.transcript.say(action)
 
 
-def load_tokenizer(folder: Path) -> scratch.Tokenizer:
-    if not (folder / "tokenizer_config.json").is_file():
-        raise UserError(f"{folder} holds no tokenizer: it has no tokenizer_config.json.")
-    try:
-        return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read the tokenizer in {folder}: {error}") from error
+def _checked_chat(tokenizer: Tokenizer, arch: Architecture) -> Chat:
+    """JAX would read an id past the embedding as another token. An unused added one is harmless."""
+    if not tokenizer.is_fast:
+        raise UserError(f"Unsupported tokenizer: {type(tokenizer).__name__} has no tokenizer.json.")
+    chat, words = Chat(tokenizer), tokenizer.backend_tokenizer.get_vocab(with_added_tokens=False)
+    largest = max(*words.values(), *chat.begin, *chat.after_system, *chat.to_user, *chat.to_agent)
+    if largest >= arch.vocab_size:
+        raise UserError(
+            f"The tokenizer has the id {largest}, but the model's vocab_size is {arch.vocab_size}."
+        )
+    return chat
+
+
+def _method(harness: Harness, earlier: Workdir | None) -> Method:
+    config = harness.config
+    method = method_class(config.method.name)(harness)
+    if isinstance(method, ProPlay) and earlier and not differences(earlier.read_config(), config):
+        method.keep_embedder_of(earlier)
+    return method
 
 
 def _new_tokenizer(
     config: ConfigDict, env: Environment, demonstrations: Sequence[Episode]
-) -> scratch.Tokenizer:
+) -> Tokenizer:
     shown, limits = functools.partial(as_shown, env, config.prompt), config.prompt
     texts = []
     for episode in demonstrations:

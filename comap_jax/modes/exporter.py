@@ -9,25 +9,26 @@ from ml_collections import ConfigDict
 from comap_jax.data.chat import Chat
 from comap_jax.methods import method_class
 from comap_jax.methods.acting import POLICY, WORLD_MODEL
+from comap_jax.methods.comap.agent import TEACHER
 from comap_jax.model import export, scratch
+from comap_jax.model.tokenizer import load_tokenizer, save_tokenizer
 from comap_jax.modes import assembly
 from comap_jax.training import checkpoints
 from comap_jax.workdir import Workdir
 
 FORMAT_VERSION = 1
-EXPORTED = POLICY, WORLD_MODEL
 
 
 class Exporter:
-    """`size` is about how many bytes all the folders take."""
+    """`roles` are those that the agent acts with. `size` is about the bytes of their folders."""
 
     def __init__(self, config: ConfigDict, workdir: Workdir, stage: str) -> None:
         # Orbax starts JAX's backend. A TPU may be in use, or would wait for its pod's other hosts.
         jax.config.update("jax_platforms", "cpu")
         self._config, self._stage, self._checkpoint = config, stage, workdir.checkpoint(stage)
-        self._gate = workdir.read_memory(stage).get("gate")
+        self._memory = workdir.read_memory(stage)
         with workdir.tokenizer_folder() as folder:
-            self._tokenizer = assembly.load_tokenizer(folder)
+            self._tokenizer = load_tokenizer(folder)
         model, base = config.model, assembly.locate_model(config, workdir)
         self._arch = base.arch if base else scratch.architecture(model.name, self._tokenizer)
         self._revision, self._lora = base and base.revision, None
@@ -35,8 +36,9 @@ class Exporter:
             self._lora = export.Lora(
                 base, model.name, model.dtype, model.lora_rank, model.lora_alpha, model.lora_dropout
             )
-        trained = method_class(config.method.name).roles(config)
-        self.roles = [role for role in EXPORTED if role in trained]
+        method = method_class(config.method.name)
+        only_train = TEACHER, *method.twins
+        self.roles = [role for role in method.roles(config) if role not in only_train]
         self.size = len(self.roles) * export.model_bytes(self._arch)
 
     def write(self, role: str, folder: Path) -> None:
@@ -44,24 +46,19 @@ class Exporter:
         folder.mkdir()
         read = functools.partial(checkpoints.restore_part, self._checkpoint, role)
         export.write_weights(folder, self._arch, read, self._lora)
-        self._tokenizer.save_pretrained(folder)
+        save_tokenizer(self._tokenizer, folder)
         export.write_json(folder / "comap_jax.json", self._origin(role))
 
         chat, prompt, settings = Chat(self._tokenizer), self._config.prompt, self._config.eval
-        if role == POLICY:
-            end, limit, temperature = (
-                chat.to_user[0],
-                prompt.max_action_tokens,
-                settings.temperature,
-            )
-        else:
-            end, limit, temperature = chat.to_agent[0], prompt.max_observation_tokens, 0.0
+        end = (chat.to_agent if role == WORLD_MODEL else chat.to_user)[0]
+        limits = {POLICY: prompt.max_action_tokens, WORLD_MODEL: prompt.max_observation_tokens}
+        temperature = settings.temperature if role == POLICY else 0.0
         pad = self._tokenizer.pad_token_id
         ids = {"bos_token_id": self._tokenizer.bos_token_id, "pad_token_id": pad}
         generation = {
             **ids,
             "eos_token_id": list(dict.fromkeys([end, *chat.stop_ids])),
-            "max_new_tokens": limit,
+            "max_new_tokens": limits.get(role, prompt.context_length),
             **export.sampling_config(temperature, settings.top_p),
         }
         export.write_json(folder / "generation_config.json", generation)
@@ -75,5 +72,6 @@ class Exporter:
             "stage": self._stage,
             "model_revision": self._revision,
             "config": self._config.to_dict(),
-            **({"gate": self._gate} if self._gate else {}),
+            **({"gate": gate} if (gate := self._memory.get("gate")) else {}),
+            **({"memory": self._memory} if self._memory and role == POLICY else {}),
         }

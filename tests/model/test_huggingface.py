@@ -195,7 +195,6 @@ def test_absent_keys_default_as_in_transformers(family, given):
         "rope_scaling": None,
         "max_positions": config.max_position_embeddings,
     }
-    assert huggingface.DEFAULTS[family]["eos_token_id"] == config.eos_token_id
 
 
 def test_both_spellings_of_llama3_rope():
@@ -228,6 +227,14 @@ def test_published_qwen3_8b_config(shared_data):
         ({"rope_parameters": {"full_attention": {"rope_type": "yarn"}}}, "RoPE.*layer type"),
         ({"rope_scaling": {"rope_type": "llama3", "factor": 8.0}}, "lacks low_freq_factor"),
         ({"partial_rotary_factor": 0.5}, "RoPE.*partial_rotary_factor"),
+        ({"model_type": "llama", "sliding_window": 8}, "sliding window.*sliding_window"),
+        ({"model_type": "llama", "attention_chunk_size": 8}, "attention_chunk_size"),
+        ({"is_causal": False}, "is_causal"),
+        ({"per_layer_config": {"0": {"rms_norm_eps": 1.0}}}, "per_layer_config"),
+        ({"transformers_weights": "other.safetensors"}, "transformers_weights"),
+        ({"configuration_files": ["config.4.0.0.json"]}, "configuration_files"),
+        ({"rms_norm_eps": "1e-6"}, "rms_norm_eps.*number"),
+        ({"rope_parameters": {"rope_theta": None}}, "rope_theta.*number"),
         ({"num_attention_heads": 0}, "num_attention_heads"),
         ({"tie_word_embeddings": False}, "lacks the tensor lm_head.weight"),
         ({"num_hidden_layers": 3}, "lacks the tensor model.layers.2"),
@@ -278,11 +285,14 @@ def test_stored_head_of_a_tied_model_is_used_as_in_transformers(folder, scale):
     np.testing.assert_array_equal(params.get("unembedding", params["embedding"]), theirs)
 
 
-def test_stop_ids_come_from_both_configs(folder):
-    edit(folder / "generation_config.json", eos_token_id=[7, 0])
-    assert locate(str(folder)).stop_ids == (7, 0, 1)
-    (folder / "generation_config.json").unlink()
-    assert locate(str(folder)).stop_ids == (1,)
+@pytest.mark.parametrize(
+    ("shards", "message"),
+    [(["a"], "weight_map"), ({"a": "../model/model.safetensors"}, "outside its folder")],
+)
+def test_a_bad_index_is_refused(sharded, shards, message):
+    edit(sharded / huggingface.INDEX, weight_map=shards)
+    with pytest.raises(UserError, match=message):
+        locate(str(sharded))
 
 
 @pytest.mark.parametrize("name", ["~/saved/model", "saved/model", "./saved/model"])
@@ -318,6 +328,20 @@ def test_unsupported_model_is_refused_before_its_weights_are_downloaded(hub):
     with pytest.raises(UserError, match="gemma3"):
         locate("owner/tiny")
     assert not [path for path in hub.requests if path.endswith(".safetensors")]
+
+
+def test_an_adapter_on_the_hub_is_refused(hub):
+    (hub.folder / "adapter_config.json").write_text("{}")
+    for read in locate, huggingface.read_architecture:
+        with pytest.raises(UserError, match="PEFT adapter"):
+            read("owner/tiny")
+
+
+def test_a_whole_file_on_the_hub_overrules_a_stale_index(hub, folder):
+    for name in "config.json", "model.safetensors":
+        shutil.copy(folder / name, hub.folder)
+    assert locate("owner/tiny").arch.tied_embeddings
+    assert not [path for path in hub.requests if "-of-" in path]
 
 
 def test_unknown_hub_id_or_revision(hub):

@@ -19,6 +19,7 @@ import comap_jax
 from comap_jax.config import resolve
 from comap_jax.data.chat import Chat
 from comap_jax.main import main
+from comap_jax.methods import method_class
 from comap_jax.model import export, huggingface, roles, scratch
 from comap_jax.model.transformer import Transformer, head_logit, logits
 from comap_jax.modes import inputs
@@ -72,9 +73,10 @@ def in_shards(x):
     return jax.device_put(x, jax.NamedSharding(mesh, jax.P(*["all"][: x.ndim])))
 
 
-def finished_run(path, base, rank, dtype="float32"):
+def finished_run(path, base, rank, dtype="float32", method="comap"):
     """Writes a run whose roles have moved away from `base` at random. Returns what they compute."""
-    config = resolve({"model": {"name": str(base), "lora_rank": rank, "dtype": dtype}})
+    model = {"name": str(base), "lora_rank": rank, "dtype": dtype}
+    config = resolve({"model": model, "method.name": method})
     workdir, checkpoint = Workdir(path), huggingface.locate(str(base))
     frozen, start = roles.split(huggingface.read_params(checkpoint, dtype), rank, seed=0)
     rng = np.random.default_rng(0)
@@ -82,7 +84,7 @@ def finished_run(path, base, rank, dtype="float32"):
         role: jax.tree.map(
             lambda x: jnp.asarray(np.asarray(x) + rng.normal(0, 0.05, x.shape)), start
         )
-        for role in (*ROLES, "teacher")
+        for role in method_class(method).roles(config)
     }
     sources = {"model_revision": None, "fingerprints": inputs.model_fingerprint(config)}
     workdir.write_manifest({"config": config.to_dict(), **sources})
@@ -93,7 +95,7 @@ def finished_run(path, base, rank, dtype="float32"):
     else:
         scratch.build_tokenizer([], []).save_pretrained(workdir.tokenizer)
     model = Transformer(checkpoint.arch, lora_scale=config.model.lora_alpha / max(rank, 1))
-    return {role: ours(model, {**frozen, **state[role]}) for role in ROLES}
+    return {role: ours(model, {**frozen, **state[role]}) for role in state}
 
 
 @pytest.fixture(scope="module")
@@ -172,6 +174,25 @@ def test_an_untied_llama_in_shards(tmp_path, monkeypatch, rank):
     assert len(list(policy.glob("model-*.safetensors"))) > 2
     assert_loads_as(policy, expected["policy"])
     assert huggingface.locate(str(policy)).arch == huggingface.locate(str(base)).arch
+
+
+@pytest.mark.parametrize(
+    ("method", "acting"),
+    [("wkm", ["knowledge", "policy"]), ("grpo", ["policy"]), ("failure_agent", ["policy"])],
+)
+def test_it_holds_all_that_the_agent_acts_with(lora_run, tmp_path, method, acting):
+    expected = finished_run(tmp_path / "run", lora_run[1], rank=4, method=method)
+    memory, output = {"entries": [["Found it.", "go", "take"]]}, tmp_path / "out"
+    Workdir(tmp_path / "run").write_memory("warm_start", memory)
+    assert run_export(tmp_path / "run", output) == 0
+    assert sorted(path.name for path in output.iterdir()) == acting
+    assert json.loads((output / "policy/comap_jax.json").read_text())["memory"] == memory
+    for role in acting:
+        assert_loads_as(output / role, expected[role])
+        end = transformers.GenerationConfig.from_pretrained(output / role).eos_token_id[0]
+        assert (
+            transformers.AutoTokenizer.from_pretrained(output / role).decode(end) == "<|observe|>"
+        )
 
 
 def test_qwen3s_tokenizer_and_stop_tokens(tmp_path, shared_data):

@@ -8,6 +8,7 @@ from comap_jax.model.huggingface.checkpoint import (
     read_params,
 )
 from comap_jax.model.huggingface.config import DEFAULTS, FIXED_SETTINGS, architecture
+from comap_jax.model.huggingface.generation import unsupported_decoding
 from comap_jax.model.huggingface.hub import download
 from comap_jax.model.huggingface.weights import (
     EMBEDDING,
@@ -16,8 +17,7 @@ from comap_jax.model.huggingface.weights import (
     UNEMBEDDING,
     WEIGHTS,
     Tensor,
-    read_tensor,
-    tensor_files,
+    stored_tensors,
     tensors,
 )
 
@@ -37,7 +37,7 @@ __all__ = [
     "locate",
     "read_architecture",
     "read_params",
-    "read_tensor",
-    "tensor_files",
+    "stored_tensors",
     "tensors",
+    "unsupported_decoding",
 ]

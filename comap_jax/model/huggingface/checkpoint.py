@@ -13,15 +13,15 @@ from jax.sharding import Mesh
 
 from comap_jax.model import sharding
 from comap_jax.model.architecture import Architecture
-from comap_jax.model.huggingface.config import architecture, read_config, read_stop_ids
+from comap_jax.model.huggingface.config import ADAPTER, architecture, read_config
+from comap_jax.model.huggingface.generation import read_stop_ids
 from comap_jax.model.huggingface.hub import download
 from comap_jax.model.huggingface.weights import (
     EMBEDDING,
     INDEX,
     UNEMBEDDING,
     WEIGHTS,
-    read_tensor,
-    tensor_files,
+    stored_tensors,
     tensors,
     weight_files,
 )
@@ -30,8 +30,10 @@ from comap_jax.model.names import local_folder
 SMALL_FILES = (
     "config.json",
     "generation_config.json",
+    ADAPTER,
     INDEX,
     "tokenizer.json",
+    "tokenizer.*.json",
     "tokenizer.model",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -39,6 +41,7 @@ SMALL_FILES = (
     "vocab.json",
     "merges.txt",
     "chat_template.jinja",
+    "additional_chat_templates/*.jinja",
 )
 
 
@@ -59,24 +62,25 @@ def locate(name: str, revision: str | None = None) -> Checkpoint:
     """
     local, expected = local_folder(name), ["config.json", "tokenizer_config.json"]
     on_hub, folder = local is None, local or download(name, revision, list(SMALL_FILES), expected)
-    config = read_config(folder)
-    arch = architecture(config)
+    arch = architecture(read_config(folder))
     if on_hub:
         download(name, folder.name, [WEIGHTS, INDEX])  # A whole file overrules an index.
         shards = weight_files(folder)
         download(name, folder.name, list(map(glob.escape, shards)), expected=shards)
 
-    files = tensor_files(folder, arch)
-    if arch.tied_embeddings and UNEMBEDDING in files:
+    stored = stored_tensors(folder, arch)
+    if arch.tied_embeddings and UNEMBEDDING in stored:
         # As in transformers, a stored head that differs from the embedding overrules the config.
-        embedding, head = (read_tensor(files[table], table) for table in (EMBEDDING, UNEMBEDDING))
+        embedding, head = stored[EMBEDDING].read(), stored[UNEMBEDDING].read()
         arch = dataclasses.replace(arch, tied_embeddings=np.array_equal(embedding, head))
-    return Checkpoint(folder, folder.name if on_hub else None, arch, read_stop_ids(folder, config))
+    return Checkpoint(folder, folder.name if on_hub else None, arch, read_stop_ids(folder))
 
 
 def read_architecture(name: str, revision: str | None = None) -> Architecture:
     """Needs only the model's config.json."""
-    folder = local_folder(name) or download(name, revision, ["config.json"], ["config.json"])
+    folder = local_folder(name) or download(
+        name, revision, ["config.json", ADAPTER], ["config.json"]
+    )
     return architecture(read_config(folder))
 
 
@@ -85,10 +89,10 @@ def read_params(checkpoint: Checkpoint, dtype: str, mesh: Mesh | None = None) ->
 
     On a mesh, each device is sent only its own shard.
     """
-    files = tensor_files(checkpoint.folder, checkpoint.arch)
+    files = stored_tensors(checkpoint.folder, checkpoint.arch)
     params = {}
     for name, tensor in tensors(checkpoint.arch).items():
-        stored = read_tensor(files[name], name).astype(dtype, copy=False)
+        stored = files[name].read().astype(dtype, copy=False)
         stored = stored.T if tensor.path.endswith("kernel") else stored
         if mesh is None:
             value = jnp.asarray(stored)

@@ -8,6 +8,9 @@ from typing import Any
 from comap_jax.errors import UserError, explained
 from comap_jax.model.architecture import Architecture, Llama3Rope
 
+ADAPTER = "adapter_config.json"
+_ORIGINAL = "original_max_position_embeddings"
+
 # What transformers assumes for a key that config.json leaves out.
 _SHARED_DEFAULTS = {
     "hidden_size": 4096,
@@ -25,7 +28,6 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "num_key_value_heads": 32,
         "head_dim": 128,
         "max_position_embeddings": 32_768,
-        "eos_token_id": None,
     },
     "llama": {
         **_SHARED_DEFAULTS,
@@ -34,7 +36,6 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "num_key_value_heads": None,
         "head_dim": None,
         "max_position_embeddings": 2048,
-        "eos_token_id": 2,
     },
 }
 
@@ -45,13 +46,17 @@ FIXED_SETTINGS = {
     "mlp_bias": ("MLP bias", False),
     "use_sliding_window": ("sliding window", False),
     "quantization_config": ("quantisation", None),
+    "is_causal": ("attention mask", True),
+    "per_layer_config": ("setting for single layers", None),
+    "configuration_files": ("choice of config file", None),
+    "transformers_weights": ("choice of weights file", None),
 }
 
 
 def architecture(config: dict[str, Any]) -> Architecture:
     """Translates the contents of a config.json, and refuses what `Transformer` cannot compute."""
     family = config.get("model_type")
-    if family not in DEFAULTS:
+    if family not in tuple(DEFAULTS):
         raise _unsupported("architecture", "model_type", family, *DEFAULTS)
     for key, (feature, supported) in FIXED_SETTINGS.items():
         if config.get(key, supported) != supported:
@@ -61,6 +66,12 @@ def architecture(config: dict[str, Any]) -> Architecture:
             raise _unsupported("sliding window", "layer_types", kind, "full_attention")
 
     config = DEFAULTS[family] | config
+    positions = _size(config, "max_position_embeddings")
+    # A Llama has neither, but transformers' cache then forgets older tokens while it generates.
+    for key in ("sliding_window", "attention_chunk_size") if family == "llama" else ():
+        if _size(config, key, if_null=positions) < positions:
+            raise _unsupported("sliding window", key, config[key], None)
+
     width, heads = _size(config, "hidden_size"), _size(config, "num_attention_heads")
     rope_theta, rope_scaling = _rope(config)
     return Architecture(
@@ -73,29 +84,22 @@ def architecture(config: dict[str, Any]) -> Architecture:
         head_width=_size(config, "head_dim", if_null=width // heads),
         qk_norm=family == "qwen3",
         tied_embeddings=config["tie_word_embeddings"],
-        norm_epsilon=config["rms_norm_eps"],
+        norm_epsilon=_number(config, "rms_norm_eps"),
         rope_theta=rope_theta,
         rope_scaling=rope_scaling,
-        max_positions=_size(config, "max_position_embeddings"),
+        max_positions=positions,
     )
 
 
 def read_config(folder: Path) -> dict[str, Any]:
+    if (folder / ADAPTER).exists():  # transformers applies it, if peft is installed.
+        raise UserError(
+            f"Unsupported adapter: {folder} holds a PEFT adapter. Merge it with peft's "
+            f"merge_and_unload() and save that, or remove {ADAPTER} to use the weights without it."
+        )
     if not (folder / "config.json").is_file():
         raise UserError(f"{folder} is not a Hugging Face model: it has no config.json.")
     return read_json(folder / "config.json")
-
-
-def read_stop_ids(folder: Path, config: dict[str, Any]) -> tuple[int, ...]:
-    path = folder / "generation_config.json"
-    ids: list[int] = []
-    for source in (
-        read_json(path) if path.exists() else {},
-        DEFAULTS[config["model_type"]] | config,
-    ):
-        eos = source.get("eos_token_id")
-        ids += [eos] if isinstance(eos, int) else eos or []
-    return tuple(dict.fromkeys(ids))
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -118,10 +122,16 @@ def _unsupported(feature: str, key: str, value: object, *supported: object) -> U
 
 
 def _size(config: dict[str, Any], key: str, if_null: int | None = None) -> int:
-    size = if_null if config[key] is None else config[key]
+    size = if_null if config.get(key) is None else config[key]
     if not isinstance(size, int) or size < 1:
         raise UserError(f"{key} in the model's config.json must be a positive integer: {size!r}.")
     return size
+
+
+def _number(config: dict[str, Any], key: str) -> Any:
+    if not isinstance(value := config[key], int | float):
+        raise UserError(f"{key} in the model's config.json must be a number: {value!r}.")
+    return value
 
 
 def _rope(config: dict[str, Any]) -> tuple[float, Llama3Rope | None]:
@@ -129,8 +139,9 @@ def _rope(config: dict[str, Any]) -> tuple[float, Llama3Rope | None]:
     rope = {
         "rope_theta": config["rope_theta"],
         "partial_rotary_factor": config.get("partial_rotary_factor"),
-        "original_max_position_embeddings": config["max_position_embeddings"],
+        _ORIGINAL: config["max_position_embeddings"],
         **(config.get("rope_scaling") or config.get("rope_parameters") or {}),
+        **({_ORIGINAL: config[_ORIGINAL]} if _ORIGINAL in config else {}),
     }
     kind = rope.get("rope_type", rope.get("type", "default"))
     if kind not in ("default", "llama3"):
@@ -139,10 +150,11 @@ def _rope(config: dict[str, Any]) -> tuple[float, Llama3Rope | None]:
         raise _unsupported("RoPE setting", "partial_rotary_factor", fraction, 1)
     if by_layer := [key for key, value in rope.items() if isinstance(value, dict)]:
         raise UserError(f"Unsupported RoPE setting: one per layer type ({', '.join(by_layer)}).")
+    theta = float(_number(rope, "rope_theta"))
     if kind == "default":
-        return float(rope["rope_theta"]), None
+        return theta, None
 
     keys = [field.name for field in dataclasses.fields(Llama3Rope)]
     if missing := [key for key in keys if key not in rope]:
         raise UserError(f"The model's llama3 RoPE setting lacks {', '.join(missing)}.")
-    return float(rope["rope_theta"]), Llama3Rope(*(rope[key] for key in keys))
+    return theta, Llama3Rope(*(_number(rope, key) for key in keys))

@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import safetensors
 from jaxtyping import Float
@@ -25,6 +26,18 @@ class Tensor:
 
     path: str
     shape: tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    """A tensor's safetensors file, and its key there."""
+
+    file: Path
+    key: str
+
+    def read(self) -> Float[np.ndarray, "..."]:
+        with _open(self.file) as opened:
+            return opened.get_tensor(self.key)
 
 
 def tensors(arch: Architecture) -> dict[str, Tensor]:
@@ -59,40 +72,54 @@ def tensors(arch: Architecture) -> dict[str, Tensor]:
     }
 
 
-def tensor_files(folder: Path, arch: Architecture) -> dict[str, Path]:
-    """Checks the files' headers against `arch`, and returns the file of each stored tensor."""
-    needed = tensors(arch)
-    files: dict[str, Path] = {}
+def stored_tensors(folder: Path, arch: Architecture) -> dict[str, Stored]:
+    """Checks the files' headers against `arch`, and returns where each tensor is stored.
+
+    As in transformers, a name may lack its `model.`, a later shard overrules an earlier one, and
+    either table of a tied model stands for both.
+    """
+    known = tensors(dataclasses.replace(arch, tied_embeddings=False))
+    found: dict[str, Stored] = {}
     for file in (folder / name for name in weight_files(folder)):
-        with _open(file) as stored:
-            files |= dict.fromkeys(names := stored.keys(), file)
-            for name in filter(needed.__contains__, names):
-                header = stored.get_slice(name)
+        with _open(file) as opened:
+            for key in opened.keys():  # noqa: SIM118 (It is no mapping.)
+                if (name := key if key in known else f"model.{key}") not in known:
+                    continue
+                header = opened.get_slice(key)
                 if header.get_dtype() not in STORED_TYPES:
                     raise UserError(
-                        f"Unsupported quantisation: {name} in {file} is stored as "
+                        f"Unsupported quantisation: {key} in {file} is stored as "
                         f"{header.get_dtype()}. Supported: {', '.join(STORED_TYPES)}."
                     )
-                if (shape := tuple(header.get_shape())) != needed[name].shape:
+                if (shape := tuple(header.get_shape())) != known[name].shape:
                     raise UserError(
-                        f"{name} in {file} has the shape {shape}, "
-                        f"but config.json implies {needed[name].shape}."
+                        f"{key} in {file} has the shape {shape}, "
+                        f"but config.json implies {known[name].shape}."
                     )
-    if missing := [name for name in needed if name not in files]:
+                if found.setdefault(name, stored := Stored(file, key)).key != key:
+                    raise UserError(f"{folder} holds both {key} and {found[name].key}.")
+                found[name] = stored
+    if arch.tied_embeddings and UNEMBEDDING in found:
+        found.setdefault(EMBEDDING, found[UNEMBEDDING])
+    if missing := [name for name in tensors(arch) if name not in found]:
         others = f" and {len(missing) - 1} more" if missing[1:] else ""
         raise UserError(f"The model in {folder} lacks the tensor {missing[0]}{others}.")
-    return files
-
-
-def read_tensor(file: Path, name: str) -> Float[np.ndarray, "..."]:
-    with _open(file) as stored:
-        return stored.get_tensor(name)
+    return found
 
 
 def weight_files(folder: Path) -> list[str]:
+    if part := next(folder.glob("shard-?????-model-?????-of-?????.safetensors"), None):
+        raise UserError(f"Unsupported distributed checkpoint: {part}. Save the model in one piece.")
     if (folder / WEIGHTS).exists() or not (folder / INDEX).exists():
         return [WEIGHTS]
-    return sorted(set(read_json(folder / INDEX).get("weight_map", {}).values()))
+    try:
+        shards = msgspec.convert(read_json(folder / INDEX).get("weight_map"), dict[str, str])
+    except msgspec.ValidationError as error:
+        raise UserError(f"Cannot read the weight_map of {folder / INDEX}: {error}") from error
+    for shard in map(Path, shards.values()):
+        if shard.is_absolute() or ".." in shard.parts:
+            raise UserError(f"{folder / INDEX} lists a shard outside its folder: {shard}.")
+    return sorted(set(shards.values()))
 
 
 def _open(file: Path) -> Any:
