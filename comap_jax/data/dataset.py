@@ -16,7 +16,7 @@ import numpy as np
 from comap_jax import folders, storage
 from comap_jax.data.episodes import MAX_BYTES, Episode, Step, check_size, reading
 from comap_jax.envs.base import Environment
-from comap_jax.errors import UserError, missing_extra
+from comap_jax.errors import UserError, explained, is_bad_path, missing_extra
 
 FORMAT_VERSION = 1
 EXPERT = "expert"
@@ -24,7 +24,6 @@ EXPERT = "expert"
 _NAME = "comap_episodes"
 _METADATA = "metadata.json"
 _EPISODES_IN_A_SHARD = 10_000
-_DISK_FAILURES = errno.ENOSPC, errno.EDQUOT, errno.EIO
 
 
 class Metadata(msgspec.Struct):
@@ -103,15 +102,16 @@ def write(
 
 
 def read_metadata(folder: storage.Location) -> Metadata:
-    try:
+    with explained(f"Cannot read {folder} as a dataset that --mode=data built"):
         text = storage.read_at_most(folder / _METADATA, MAX_BYTES)
+    try:
         version = msgspec.json.decode(text, type=_Versioned).format_version
         if version != FORMAT_VERSION:
             raise UserError(
                 f"{folder} has format version {version}; this release reads {FORMAT_VERSION}."
             )
         return msgspec.json.decode(text, type=Metadata)
-    except (FileNotFoundError, PermissionError, msgspec.DecodeError) as error:
+    except msgspec.DecodeError as error:
         raise UserError(f"{folder} is not a dataset that --mode=data built: {error}") from error
 
 
@@ -170,7 +170,7 @@ def _beside(folder: Path) -> Iterator[Path]:
             (partial := Path(hidden, "dataset")).mkdir()  # The outer one is private to its owner.
             yield partial
     except (OSError, RuntimeError) as error:  # The second is ArrayRecord's.
-        is_the_path = isinstance(error, OSError) and error.errno not in _DISK_FAILURES
+        is_the_path = is_bad_path(error) or getattr(error, "errno", None) == errno.ENOTEMPTY
         raise (UserError if is_the_path else OSError)(f"Cannot write {folder}: {error}") from error
 
 

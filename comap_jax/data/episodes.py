@@ -4,12 +4,11 @@ import contextlib
 import dataclasses
 import json
 import math
-from collections.abc import Iterator
 from typing import Any
 
 from comap_jax import storage
 from comap_jax.data.tokens import Tokens
-from comap_jax.errors import UserError, shortened
+from comap_jax.errors import UserError, explained, shortened
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2 * 2**30
@@ -139,13 +138,8 @@ def read_reward(value: Any) -> float:
     raise TypeError("`reward` must be a finite number")
 
 
-@contextlib.contextmanager
-def reading(path: storage.Location) -> Iterator[None]:
-    """Turns a wrong path or a missing permission into a `UserError`. An outage stays as it is."""
-    try:
-        yield
-    except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
-        raise UserError(f"Cannot read episodes from {path}: {error}") from error
+def reading(path: storage.Location) -> contextlib.AbstractContextManager[None]:
+    return explained(f"Cannot read episodes from {path}")
 
 
 def check_size(path: storage.Location, size: int) -> None:

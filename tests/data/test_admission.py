@@ -164,7 +164,12 @@ def test_a_replay_fills_in_what_a_file_does_not_say(env, good, file, chat):
 
 
 def test_other_tools_spellings_and_keys_are_read_and_named(env, good, file, capsys):
-    record = good.to_json() | {"success": "true", "reward": "1", "model": "m"}
+    record = good.to_json() | {
+        "success": "true",
+        "reward": "1",
+        "format_version": "1",
+        "model": "m",
+    }
     for step, marks in zip(record["steps"], [{"random": 1}, {"weight": 0}], strict=False):
         step |= marks | {"reward": 0.0}
     (episode,) = training_episodes(file(record), env)

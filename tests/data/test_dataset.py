@@ -118,7 +118,7 @@ def test_the_same_task_ids_in_other_games_are_refused(folder):
 )
 def test_a_half_copied_dataset_is_refused(folder, env, name, harm):
     harm(next(folder.glob(name)))
-    with pytest.raises(UserError, match=r"damaged|not a dataset"):
+    with pytest.raises(UserError, match=r"damaged|a dataset that"):
         read(folder, env=env)
 
 

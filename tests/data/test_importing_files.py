@@ -99,5 +99,5 @@ def test_an_outage_is_not_the_users_mistake(tmp_path, monkeypatch, read):
     with pytest.raises(UserError, match="Cannot read episodes"):
         read(tmp_path / "none")
     monkeypatch.setattr(storage, "read_at_most", fail)
-    with pytest.raises(ConnectionError):
+    with pytest.raises(OSError, match="does not answer"):
         read(tmp_path / "none")

@@ -23,7 +23,8 @@ def golden(shared_data):
 @pytest.fixture
 def shop(shared_data, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
-    return "--config.env.name=webshop", f"--config.env.data_dir={shared_data / 'webshop'}"
+    keys = "name=webshop", "scheme=upstream", f"data_dir={shared_data / 'webshop'}"
+    return [f"--config.env.{key}" for key in keys]
 
 
 @pytest.fixture

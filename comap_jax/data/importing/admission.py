@@ -111,8 +111,10 @@ def _of_file(
 ) -> list[Good]:
     imported = import_entries(entries, env, functools.partial(_verify, unlisted=unlisted))
     if imported.bad:
-        advice = "--mode=data --source=FILE --skip_bad builds a dataset of the others."
-        raise UserError(imported.faults(path) + (f"\n{advice}" if imported.good else ""))
+        raise UserError(
+            f"{imported.faults(path)}\n--mode=data --skip_bad builds a dataset of any good ones, "
+            "and data.unlisted admits episodes of tasks that you made yourself."
+        )
     return imported.good
 
 
@@ -120,11 +122,11 @@ def _verify(dialect: Dialect, record: Record, unlisted: bool) -> tuple[Replay, s
     """A whole episode is taken as it is written, since its game need not repeat itself."""
     if not (episode := record.episode):
         return replayed(dialect, record)
+    if unlisted and record.success is not None and not dialect.held_out_like(record):
+        return Replay(episode), dialect.split(episode.task_id)
     try:
         task = dialect.identify(record)
     except BadRecord as fault:
-        if unlisted and record.success is not None:
-            return Replay(episode), dialect.split(episode.task_id)
         raise BadRecord(f"It is not of this run's games. {fault}") from fault
     if record.success is None and dialect.split(task) in ("train", UNLISTED):
         try:

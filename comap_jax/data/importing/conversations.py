@@ -83,7 +83,7 @@ def read_conversation(messages: list[Message]) -> Conversation:
 
 
 def _speaker(message: Message) -> str:
-    if (role := (message.role or message.sender or "").lower()) not in _SPEAKERS:
+    if (role := (message.role or message.sender or "").strip().lower()) not in _SPEAKERS:
         raise BadRecord(str(unknown("role", role, _SPEAKERS)))
     return _SPEAKERS[role]
 

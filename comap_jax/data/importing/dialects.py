@@ -81,7 +81,7 @@ class Dialect:
         own = record.keys.task_id
         if self.knows(own) and not any(misfit(own)):
             return own
-        held_out = self.search(self.statement(recorded), held_out=True)
+        held_out = self.held_out_like(record)
         if exact := [task for task in held_out if not any(misfit(task))]:
             return exact[0]
         tasks = [*self.candidates(record), *held_out]
@@ -91,6 +91,10 @@ class Dialect:
                 f"but task {excerpt(tasks[0])} with {excerpt(self.opening(tasks[0]))}."
             )
         return min(alike, key=misfit)
+
+    def held_out_like(self, record: Record) -> Sequence[str]:
+        """Returns the held-out tasks that state what the record does."""
+        return self.search(self.statement(record.opening or ""), held_out=True)
 
     def named(self, keys: Keys) -> list[str]:
         return []

@@ -93,7 +93,7 @@ def _read(value: Any) -> Record:
         opening = fields.initial_observation or opening
     elif not isinstance(fields.steps, list):
         raise BadRecord("It has no `conversations`, `messages` or `steps`.")
-    elif fields.format_version not in (None, FORMAT_VERSION):
+    elif fields.format_version not in (None, FORMAT_VERSION, str(FORMAT_VERSION)):
         raise BadRecord(
             f"It has format version {fields.format_version!r}; this release reads {FORMAT_VERSION}."
         )
