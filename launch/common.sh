@@ -6,6 +6,11 @@ dry_run=''
 arguments=()  # What follows `--`, for comap_jax.main.
 tool_flags=() # Options that the launcher does not know, for the tool that it calls.
 variables=()  # NAME=VALUE for each --env. They may be secrets, so they are never printed.
+extras=() packages=() taggers=() copies=() overrides=() # What ask_needs finds.
+
+# The interpreter of tpu.sh, gke.sh and docker.sh, which only reads the config.
+python=$root/.venv/bin/python
+[[ -x $python ]] || python=python
 
 # A closed terminal or pipe must not keep a launcher from cleaning up.
 say() { printf '%s\n' "$*" >&2 || true; }
@@ -98,13 +103,39 @@ require_bucket() {
     refuse "--workdir must be a gs:// path: $workdir would be deleted with the hosts."
 }
 
-# Cloud hosts get no files but the package and configs/.
-require_shipped_config() {
+config_is_shipped() {
   local config
   config=$(argument --config)
   config=${config#./}
-  [[ ! $config || -f $root/configs/$config.py || ($config == configs/* && -f $root/$config) ]] ||
-    refuse "The hosts will not find --config=$config. Give NAME for a file configs/NAME.py."
+  [[ ! $config || -f $root/configs/$config.py || ($config == configs/* && -f $root/$config) ]]
+}
+
+require_shipped_config() {
+  config_is_shipped || refuse "The hosts will not find --config=$(argument --config)." \
+    "Give NAME for a file configs/NAME.py."
+}
+
+# ask_needs HOSTS reads the run's config, and exits if such hosts could not run it.
+ask_needs() {
+  local answer
+  "$python" -c 'import comap_jax.config' 2>/dev/null ||
+    refuse "The config is read here first, and $python lacks comap_jax. Give --python=PATH."
+  answer=$("$python" -m comap_jax.launching "$1" "$root" "${arguments[@]}") || exit
+  eval "$answer"
+  arguments+=("${overrides[@]}")
+}
+
+# Prints the extras for pip: these, and those that ask_needs found.
+with_extras() {
+  local IFS=, all=("$@" "${extras[@]}")
+  echo "${all[*]}"
+}
+
+# build_image ACCELERATOR TAG [FLAGS] builds this checkout, with what ask_needs found.
+build_image() {
+  run docker build --file="$root/launch/Dockerfile" --build-arg="ACCELERATOR=$1" \
+    --build-arg="EXTRAS=$(with_extras gcs)" --build-arg="PACKAGES=${packages[*]}" \
+    --build-arg="TAGGER=${taggers[*]}" --tag="$2" "${@:3}" "$root"
 }
 
 # Prints words as a line that a shell reads back as the same words.

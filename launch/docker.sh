@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# Builds the image of this checkout.
+# Builds the image of this checkout, with the software that a config needs.
 #
-#   launch/docker.sh [OPTIONS]
+#   launch/docker.sh [OPTIONS] [-- --config=NAME [OVERRIDES]]
 #
 #   --accelerator=cpu  cpu, cuda or tpu
 #   --tag=IMAGE        The default is comap_jax:ACCELERATOR
+#   --python=PATH      Reads the config. The default is the checkout's .venv, or else python
 #   --dry-run          Print the command and run nothing
 #
 # Other options, such as --platform, go to docker build.
@@ -13,10 +14,9 @@ set -eo pipefail
 source "$(dirname "$0")/common.sh"
 
 accelerator=cpu tag=''
-parse_options "accelerator tag" "$@"
+parse_options "accelerator tag python" "$@"
 [[ $accelerator =~ ^(cpu|cuda|tpu)$ ]] || refuse "--accelerator must be cpu, cuda or tpu."
-((${#arguments[@]} == 0)) || refuse "This only builds. Give the run's arguments to docker run."
 require_tools docker
+((${#arguments[@]} == 0)) || ask_needs image
 
-run docker build --file="$root/launch/Dockerfile" --build-arg="ACCELERATOR=$accelerator" \
-  --tag="${tag:-comap_jax:$accelerator}" "${tool_flags[@]}" "$root"
+build_image "$accelerator" "${tag:-comap_jax:$accelerator}" "${tool_flags[@]}"

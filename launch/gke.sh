@@ -9,6 +9,7 @@
 #   --env=NAME[=VALUE]       Set a variable on the hosts, by default to its value here. Repeatable
 #   --grace=300              Seconds that an evicted or deleted host has to save
 #   --max-restarts=10        How often the run restarts after a preemption or a crash
+#   --python=PATH            Reads the config. The default is the checkout's .venv, or else python
 #   --dry-run                Print the commands and run nothing
 #
 # Other options, such as --project, --zone, --priority and --storage, go to xpk workload create.
@@ -17,14 +18,21 @@ set -eo pipefail
 source "$(dirname "$0")/common.sh"
 
 cluster='' workload='' tpu_type='' repository='' docker_image='' grace=300 max_restarts=10
-parse_options "cluster workload tpu-type repository docker-image env grace max-restarts" "$@"
+parse_options "cluster workload tpu-type repository docker-image env grace max-restarts \
+python" "$@"
 require cluster workload tpu_type
 require_numbers grace max_restarts
 [[ $repository$docker_image && ! ($repository && $docker_image) ]] ||
   refuse "Give either --repository, to build an image, or --docker-image."
 require_workdir
-[[ " ${tool_flags[*]}" == *" --storage"* ]] || require_bucket
+hosts=mounted
+if [[ " ${tool_flags[*]}" != *" --storage"* ]]; then
+  require_bucket
+  [[ $docker_image ]] || hosts=gke
+fi
 require_tools xpk
+[[ $docker_image ]] || require_shipped_config
+! config_is_shipped || ask_needs "$hosts" # Otherwise the config is the image's own.
 
 # A private file keeps the values off every command line. xpk puts each between double quotes in
 # YAML as it is, and Kubernetes reads $$ as $.
@@ -37,12 +45,16 @@ if ((${#variables[@]})); then
 fi
 
 if [[ $repository ]]; then
-  require_shipped_config
+  require_tools docker
   # A node keeps the images that it has pulled, so a tag is never used twice.
   docker_image=$repository:$workload-$(date -u +%Y%m%d-%H%M%S)
-  "$root/launch/docker.sh" ${dry_run:+--dry-run} --accelerator=tpu --tag="$docker_image" \
-    --platform=linux/amd64
+  build_image tpu "$docker_image" --platform=linux/amd64
   run docker push "$docker_image"
+elif ((${#extras[@]})); then
+  require_tools docker
+  run docker run --rm --platform=linux/amd64 --entrypoint=python "$docker_image" \
+    -m comap_jax.launching installed "${extras[@]}" ||
+    refuse "$docker_image may lack what the run needs: ${extras[*]}. --repository builds an image."
 fi
 
 # xpk writes the command on one line of a YAML file, which %q allows for. Kubernetes then reads $$

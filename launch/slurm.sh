@@ -28,6 +28,7 @@ done
 require_workdir
 require_tools sbatch
 interpreter=$(command -v "$python") || refuse "$python is not on the PATH. Give --python=PATH."
+ask_needs here
 
 # Without the device ids, JAX would give each task one GPU. A host that has saved and exited must
 # not end the others at once, whatever the cluster's defaults are.

@@ -11,6 +11,7 @@
 #   --max-retries=1          How often in a row it restarts after a crash
 #   --grace=300              Seconds that the hosts have to save, or to follow one that failed
 #   --poll=30                Seconds between looks at the slice
+#   --python=PATH            Reads the config. The default is the checkout's .venv, or else python
 #   --dry-run                Print the commands and run nothing
 #
 # Other options, such as --spot and --service-account, go to gcloud's queued-resources create.
@@ -22,7 +23,7 @@ source "$(dirname "$0")/common.sh"
 name=comap project='' zone='' accelerator_type='' runtime_version=''
 max_restarts=20 max_retries=1 grace=300 poll=30
 parse_options "name project zone accelerator-type runtime-version env max-restarts max-retries \
-grace poll" "$@"
+grace poll python" "$@"
 require project zone accelerator_type
 case $accelerator_type in
   v4-*) : "${runtime_version:=tpu-ubuntu2204-base}" ;;
@@ -39,6 +40,7 @@ require_workdir
 require_bucket
 require_shipped_config
 require_tools gcloud
+ask_needs tpu
 
 main=(python -m comap_jax.main --distributed "${arguments[@]}")
 where=(--project="$project" --zone="$zone")
@@ -91,15 +93,27 @@ pause() {
   woken=''
 }
 
+# Prints what tpu_host.sh installs.
+needs() {
+  echo "extras=$(with_extras tpu gcs) packages=(${packages[*]}) tagger=$(quote "${taggers[*]}")"
+}
+
 # Packed once, so that every restart runs the same code. The variables travel in a file that only
 # the user can read, and on no command line.
 pack() {
-  local variable
+  local variable index
+  needs >"$scratch/needs.sh"
+  mkdir "$scratch/files"
+  for ((index = 0; index < ${#copies[@]}; index += 2)); do
+    mkdir -p "$(dirname "$scratch/${copies[index]}")"
+    ln -s "${copies[index + 1]}" "$scratch/${copies[index]}"
+  done
   {
     for variable in "${variables[@]}"; do quote export "$variable"; done
     quote exec "${main[@]}"
   } >"$scratch/job.sh"
-  tar -czf "$scratch/comap.tar.gz" --exclude=__pycache__ -C "$scratch" job.sh \
+  tar -czhf "$scratch/comap.tar.gz" --exclude=__pycache__ --exclude=.git \
+    -C "$scratch" job.sh needs.sh files \
     -C "$root" comap_jax configs launch/tpu_host.sh LICENSE README.md pyproject.toml setup.py
 }
 
@@ -194,6 +208,7 @@ if [[ $dry_run ]]; then
     resource=$prefix-0
     create && list && start && on_hosts status && on_hosts log && delete
     for variable in "${variables[@]}"; do echo "# Each host gets \$${variable%%=*}."; done
+    echo "# Each host installs: $(needs)"
     echo "# Each host runs:"
     quote "${main[@]}"
   )

@@ -20,9 +20,21 @@ case $1 in
     ;;
   job) # The image's own Python may be too old, so uv fetches one.
     echo $$ >state/pid
+    extras='' packages=() tagger=''
+    # shellcheck source=/dev/null
+    source needs.sh
+    if ((${#packages[@]})); then # A new host's own upgrades may hold apt's locks for a while.
+      for _ in {1..30}; do
+        sudo apt-get -qq update && break
+        sleep 10
+      done
+      sudo DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 install \
+        "${packages[@]}" >/dev/null || exit 1
+    fi
     python3 -m pip install --quiet --target tools uv || exit 1
-    tools/bin/uv venv --quiet --python 3.12 .venv || exit 1
-    tools/bin/uv pip install --quiet --python .venv -e '.[tpu,gcs]' || exit 1
+    tools/bin/uv venv --quiet --seed --python 3.12 .venv || exit 1
+    tools/bin/uv pip install --quiet --python .venv -e ".[$extras]" || exit 1
+    [[ ! $tagger ]] || .venv/bin/python -m spacy download "$tagger" || exit 1
     PATH=$PWD/.venv/bin:$PATH PYTHONUNBUFFERED=1 exec bash job.sh
     ;;
   status) # A host that has rebooted has neither the lock nor a status.

@@ -359,7 +359,7 @@ def test_the_timeout_covers_every_call(code, use, monkeypatch):
 
     def hang(*_):
         """Lets the timer, if one is set, run out at once."""
-        assert set_timer(signal.ITIMER_REAL, 0.001)[0]
+        assert set_timer(signal.ITIMER_REAL, 0.001, 5)[0]
         threading.Event().wait()
 
     monkeypatch.setattr(builtins, "hang", hang, raising=False)

@@ -40,7 +40,8 @@ class Stage:
             (folder / "bin" / name).symlink_to(STAND_INS / f"{name}.sh")
         for name in "docker", "scontrol", "xpk":
             (folder / "bin" / name).symlink_to(STAND_INS / "recorder.sh")
-        (folder / "image" / "python3").symlink_to(STAND_INS / "installer.sh")
+        for name in "python3", "sudo":
+            (folder / "image" / name).symlink_to(STAND_INS / "installer.sh")
         python = folder / "bin" / "python"
         python.write_text(
             f'#!/bin/sh\nexec "{sys.executable}" -IS "{STAND_INS}/product.py" "$@"\n',
@@ -77,7 +78,7 @@ class Stage:
         return process
 
     def start(self, script, *options, run=RUN):
-        return self.spawn(ROOT / "launch" / script, *options, "--", *run)
+        return self.spawn(ROOT / "launch" / script, "--python=python", *options, "--", *run)
 
     def launch(self, script, *options, run=RUN):
         return finish(self.start(script, *options, run=run))
@@ -86,9 +87,9 @@ class Stage:
         """What each host saw, by attempt and then by host."""
         return [json.loads(p.read_text()) for p in sorted(self.folder.glob("hosts/*.json"))]
 
-    def calls(self, *words):
+    def calls(self, *words, log="calls"):
         """The calls of stand-in tools that have all these words."""
-        lines = (self.folder / "calls").read_text().split("\0\n\0")[:-1]
+        lines = (self.folder / log).read_text().split("\0\n\0")[:-1]
         return [call for line in lines if set(words) <= set(call := line.split("\0"))]
 
     def await_hosts(self, count, signalled=False):

@@ -78,6 +78,7 @@ def test_help_lists_every_option(stage, script):
         ("tpu.sh", ["--accelerator-type=v5e-16"], RUN, "v5litepod-16"),
         ("tpu.sh", ["--accelerator-type=v3-8"], RUN, "Give --runtime-version"),
         ("tpu.sh", ["--env=hf_s3cret"], RUN, "not exported"),
+        ("tpu.sh", ["--python=absent"], RUN, "absent lacks comap_jax"),
         ("docker.sh", ["--accelerator=gpu"], [], "cpu, cuda or tpu"),
     ],
 )

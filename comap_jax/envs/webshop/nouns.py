@@ -17,7 +17,7 @@ class Nouns:
         path = files.find(folder, FILE)
         self._known = files.read(path, dict[str, list[str]]) if path else {}
         if not all(asin in self._known for asin in asins):
-            self._tag = _load_tagger(tagger)
+            self._tag = load_tagger(tagger)
 
     def __call__(self, product: Product) -> list[str]:
         if product.asin not in self._known:
@@ -27,7 +27,7 @@ class Nouns:
         return self._known[product.asin]
 
 
-def _load_tagger(name: str) -> Any:
+def load_tagger(name: str) -> Any:
     try:
         import spacy
     except ImportError as error:

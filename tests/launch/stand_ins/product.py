@@ -10,10 +10,16 @@ import signal
 import sys
 import time
 
+stage = os.environ["STAGE"]
+if sys.argv[2] in ("import comap_jax.config", "comap_jax.launching"):  # The run needs nothing.
+    sys.exit()
 if sys.argv[1] == "-c":
     os.execv(sys.executable, [sys.executable, "-IS", *sys.argv[1:]])
+if sys.argv[2] == "spacy":
+    with open(f"{stage}/installs", "a") as file:
+        file.write("\0".join([*sys.argv[2:], "\n", ""]))
+    sys.exit()
 
-stage = os.environ["STAGE"]
 flags = dict(word.partition("=")[::2] for word in sys.argv)
 host = int(flags.get("--host", os.environ.get("HOST", 0)))
 attempt = sum(name.endswith(f"-{host}.json") for name in os.listdir(f"{stage}/hosts"))

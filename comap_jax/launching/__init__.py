@@ -1,0 +1,1 @@
+"""What the scripts in `launch/` ask about a run before its hosts are paid for."""

@@ -1,0 +1,49 @@
+"""What a config needs installed, beyond the package itself."""
+
+import importlib.metadata
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from comap_jax.errors import UserError, missing_extra
+from comap_jax.modes.inputs import _env_options
+
+DEBIAN_PACKAGES = {"scienceworld": "default-jre-headless", "alfworld": "build-essential"}
+"""By extra. ALFWorld's official engine is compiled as it is installed."""
+
+
+def extras(config: ConfigDict) -> list[str]:
+    env = config.env
+    needed = {
+        "alfworld": env.name == "alfworld" and env.engine == "official",
+        "api": config.model.url or env.simulator_url or env.judge_url,
+        "data": config.data.demonstrations != "expert" and _may_be_dataset(config),
+        "proplay": config.method.name == "proplay" and config.proplay.embedder != "words",
+        "scienceworld": env.name == "scienceworld",
+        "webshop": env.name == "webshop" or (env.name, env.game) == ("agentgym", "webshop"),
+    }
+    return [extra for extra, is_needed in needed.items() if is_needed]
+
+
+def tagger(config: ConfigDict) -> str:
+    """Returns the spaCy model that WebShop falls back on, and nothing for other environments."""
+    if config.env.name != "webshop":
+        return ""
+    return str(_env_options(config.env).get("tagger", "en_core_web_sm"))
+
+
+def require_installed(names: Sequence[str]) -> None:
+    """Refuses a Python that lacks one of these extras, or the Java that one needs."""
+    for line in importlib.metadata.requires("comap_jax") or ():
+        for extra in (name for name in names if f'"{name}"' in line):
+            if not any(importlib.metadata.distributions(name=re.split(r"[^\w.-]", line)[0])):
+                raise missing_extra("The run", extra)
+    if "scienceworld" in names and not shutil.which("java"):
+        raise UserError("ScienceWorld needs Java, and there is no `java` on the PATH.")
+
+
+def _may_be_dataset(config: ConfigDict) -> bool:
+    return not Path(config.data.demonstrations).is_file()
