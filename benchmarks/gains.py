@@ -34,7 +34,8 @@ def main() -> None:
     parser.add_argument("workdirs", nargs="+", type=Workdir)
     methods = collections.defaultdict(list)
     for workdir in parser.parse_args().workdirs:
-        if workdir.read_config().eval.stages != "every":
+        settings = workdir.read_config().eval
+        if settings.stages != "every" and settings.splits != ("tuning",):
             parser.error(f"{workdir.path} has eval.stages=last, so no figures of its warm start.")
         methods[workdir.path.parent.name].append(workdir)
 

@@ -90,6 +90,17 @@ def checked_url(url: str) -> str:
     return url
 
 
+def request_options(text: str | None, key: str) -> dict[str, Any]:
+    """Reads the further fields of a request, from the config's `key`."""
+    try:
+        options = msgspec.json.decode(text or "{}", type=dict[str, Any])
+    except msgspec.DecodeError:
+        raise UserError(f'{key} must be a JSON object, like {{"top_k": 20}}.') from None
+    if own := options.keys() & {"model", "messages", "stream"}:
+        raise UserError(f"{key} may not set {min(own)!r}.")
+    return options
+
+
 class ChatServer:
     """One model on one server. Any number of threads may share it.
 

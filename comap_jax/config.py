@@ -2,13 +2,13 @@
 
 import ast
 import difflib
-import json
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict, config_dict
 
+from comap_jax.chat_server import request_options
 from comap_jax.errors import UserError, unknown
 from comap_jax.keys import *  # noqa: F403  # The table's names can be imported from here too.
 from comap_jax.keys import ABLATIONS, FLAG, KEYS, METHODS, PRESETS, PROMPTING, READERS, Key
@@ -136,19 +136,6 @@ def calibrates(config: ConfigDict) -> bool:
     return config.calibration.tasks > 0 and not gateless
 
 
-def request_options(model: ConfigDict) -> dict[str, Any]:
-    """Reads `model.options`."""
-    try:
-        options = json.loads(model.options or "{}")
-    except ValueError:
-        options = None
-    if not isinstance(options, dict):
-        raise UserError('model.options must be a JSON object, like {"top_k": 20}.')
-    if own := options.keys() & {"model", "messages", "stream"}:
-        raise UserError(f"model.options may not set {min(own)!r}.")
-    return options
-
-
 def _check_revisits(settings: ConfigDict, tasks: int) -> None:
     if settings.analysis != "off" and settings.revisits and not round(settings.revisits * tasks):
         raise UserError(
@@ -179,7 +166,7 @@ def _check_served(config: ConfigDict) -> None:
         raise UserError("With model.url nothing is trained: set prompting.world_model to prompted.")
     if config.init_from:
         raise UserError("With model.url the weights are the server's: leave out init_from.")
-    request_options(config.model)
+    request_options(config.model.options, "model.options")
 
 
 def ablated(method: ConfigDict, *names: str) -> bool:

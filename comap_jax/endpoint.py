@@ -28,6 +28,10 @@ class Transient(EnvFault):
     """A failure that another try may not meet."""
 
 
+class Unreachable(Transient):
+    """The server is down or overloaded, whatever is asked of it."""
+
+
 class Response(NamedTuple):
     status: int
     headers: httpx.Headers
@@ -112,7 +116,7 @@ class Endpoint:
         except (TimeoutError, httpx.TimeoutException):
             raise Transient(f"{self.url} did not reply within {self._timeout} s.") from None
         except httpx.RequestError as error:
-            raise Transient(f"{self.url} cannot be reached ({type(error).__name__}).") from None
+            raise Unreachable(f"{self.url} cannot be reached ({type(error).__name__}).") from None
 
     def _receive(self, request: httpx.Request, deadline: float) -> Response:
         for _ in range(1 + _REDIRECTS):  # If httpx followed them, it would read their bodies whole.

@@ -18,6 +18,8 @@ def current_config(manifest: Mapping[str, Any]) -> dict[str, Any]:
         )
     if version < 2:
         values["eval.watch"] = False
+        if values.get("env.name") in ("webshop", "agentgym"):
+            values["env.scheme"] = values.get("env.scheme") or "upstream"
     return values
 
 

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from comap_jax import folders, migrations, storage
 from comap_jax.claim import claim
 from comap_jax.config import differences, resolve
-from comap_jax.errors import UserError
+from comap_jax.errors import UserError, explained
 from comap_jax.journal import journal
 from comap_jax.storage import Location
 
@@ -182,12 +182,8 @@ class Workdir:
         """Yields an emptied local folder for the stage's TensorBoard writer."""
         return folders.mirrored(self.events(stage))
 
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
-            raise UserError(f"Cannot read {self.path}: {error}") from error
+    def _reading(self) -> contextlib.AbstractContextManager[None]:
+        return explained(f"Cannot read {self.path}")
 
     def _read(self, path: Location) -> Record | None:
         with self._reading():

@@ -1,7 +1,6 @@
 """WebShop's 1,000 products, from scratch, in about ten minutes on two cores.
 
-Give the files with `env.data_dir`. The splits are WebShop's own, so the test goals are new, but
-most are for products that the model has met in training.
+Give the files with `env.data_dir`. No test goal is for a product of a training goal.
 """
 
 from ml_collections import ConfigDict
@@ -11,7 +10,7 @@ from comap_jax.configs import quickstart
 
 def get_config() -> ConfigDict:
     config = quickstart.get_config()
-    config.env.update(name="webshop", scheme="upstream", max_steps=10)
+    config.env.update(name="webshop", max_steps=10)
     config.env.options = '{"catalogue": "small", "brief": true}'
     config.model.name = "scratch-copier"
     config.data.update(episodes=8000, noise=0.1)

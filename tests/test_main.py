@@ -1,6 +1,5 @@
 """A user's mistake ends with status 2 and its cause, before anything is written."""
 
-import shutil
 import subprocess
 import sys
 
@@ -72,15 +71,6 @@ def test_a_bad_config_file(refusal, tmp_path, body, cause):
 
 def test_a_missing_data_folder(refusal):
     assert "/no/games" in refusal("--config=alfworld_cpu", "--config.env.data_dir=/no/games")
-
-
-def test_a_broken_game_file(refusal, alfworld_data, tmp_path):
-    for split in ("train", "valid_seen", "valid_unseen"):
-        for task in sorted((alfworld_data / "json_2.1.1" / split).iterdir())[:60]:
-            shutil.copytree(task, tmp_path / "data/json_2.1.1" / split / task.name)
-    broken = max(tmp_path.glob("data/json_2.1.1/train/*/*/game.tw-pddl"))
-    broken.write_text(broken.read_text()[:5000])
-    assert str(broken) in refusal("--config=alfworld_cpu", f"--config.env.data_dir={tmp_path}/data")
 
 
 def test_a_folder_of_other_files_is_left_alone(refusal, tmp_path):

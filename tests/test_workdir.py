@@ -142,7 +142,9 @@ def test_init_from(workdir, suffix, stage):
 def test_episodes_serve_as_demonstrations(workdir):
     episodes = [Episode("t", True, 1.0, "a room\u2028é", (Step("look", "a desk\r\n"),))] * 2
     workdir.write_lines(path := workdir.episodes("a", "tuning"), map(Episode.to_json, episodes))
-    config = resolve(inputs.with_absolute_paths({"data.demonstrations": str(path)}))
+    config = resolve(
+        inputs.with_absolute_paths({"data.demonstrations": str(path)}), {"data.unlisted": True}
+    )
     assert inputs.read_demonstrations(config) == episodes
 
 

@@ -12,7 +12,7 @@ from comap_jax.errors import UserError, explained, shortened
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2 * 2**30
-_UNSTORED: dict[str, Any] = {"tokens": None, "draft_tokens": None}
+_UNSTORED: dict[str, Any] = {"tokens": None, "draft_tokens": None, "end": None}
 _FLAGS = {
     **dict.fromkeys(("true", "1", "1.0"), True),
     **dict.fromkeys(("false", "0", "0.0"), False),
@@ -48,6 +48,8 @@ class Step:
     """What `imagined` should have been, as prompts show it, if that is not `observation`."""
     gain: float | None = dataclasses.field(default=None, repr=False)
     """Of a revision that was valued: the executed action's return, less the draft's."""
+    end: Tokens | None = dataclasses.field(default=None, repr=False)
+    """What was sampled after `tokens`: a stop token, or none. Not stored."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

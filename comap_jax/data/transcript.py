@@ -45,6 +45,8 @@ class Utterance(NamedTuple):
     tokens: Tokens
     action: str
     thought: str | None = None
+    end: Tokens | None = None
+    """If it was sampled: the token that stopped it, or none if the limit cut it."""
 
 
 class History(NamedTuple):
@@ -148,7 +150,7 @@ class Transcript:
             if step.tokens is None:
                 reply = self.say(step.action, step.thought)
             else:
-                reply = Utterance(step.tokens, step.action, step.thought)
+                reply = Utterance(step.tokens, step.action, step.thought, step.end)
             yield history, reply, step
             history = self.extend(history, reply.tokens, step.observation)
 

@@ -41,6 +41,10 @@ class Reply(NamedTuple):
     """The sigmoid of the scalar head, at the prompt's last token."""
     stop_log_prob: float | None = None
 
+    @property
+    def end(self) -> Tokens:
+        return () if self.stop is None else (self.stop,)
+
 
 class Start(NamedTuple):
     """Begins a task, in place of the episode's game so far. Answered with its first observation."""

@@ -14,8 +14,14 @@ import msgspec
 from ml_collections import ConfigDict
 
 from comap_jax import replies, storage
-from comap_jax.chat_server import GREETING, ChatServer, Completion, Messages, Refused
-from comap_jax.config import request_options
+from comap_jax.chat_server import (
+    GREETING,
+    ChatServer,
+    Completion,
+    Messages,
+    Refused,
+    request_options,
+)
 from comap_jax.data.plain_chat import PlainChat
 from comap_jax.errors import EnvFault, UserError
 from comap_jax.inference.requests import Costs, Generate, Reply
@@ -49,7 +55,7 @@ class ServedModel:
             settings.name,
             timeout=settings.timeout,
             retries=settings.retries,
-            options=request_options(settings),
+            options=request_options(settings.options, "model.options"),
         )
         self._folder, self._lock = folder, threading.Lock()
         self._needs_room = False

@@ -19,7 +19,6 @@ def extras(config: ConfigDict) -> list[str]:
     env = config.env
     needed = {
         "alfworld": env.name == "alfworld" and env.engine == "official",
-        "api": config.model.url or env.simulator_url or env.judge_url,
         "data": config.data.demonstrations != "expert" and _may_be_dataset(config),
         "proplay": config.method.name == "proplay" and config.proplay.embedder != "words",
         "scienceworld": env.name == "scienceworld",

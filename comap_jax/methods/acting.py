@@ -64,7 +64,7 @@ class Actor:
             reply = yield Generate(POLICY, prompt, limit, self.temperature, self.top_p)
             if (said := self.transcript.parse(reply.tokens)).action:
                 break
-        return Sample(said, reply)
+        return Sample(said._replace(end=reply.end), reply)
 
     def imagine(
         self, history: History, draft: Utterance, temperature: float = 0
@@ -95,5 +95,5 @@ class Actor:
 
     def record(self, decision: Any, observation: str) -> Step:
         """`decision` is a `Choice`, unless a subclass decides in its own terms."""
-        tokens, action, thought = decision.chosen
-        return Step(action, observation, thought, tokens=tokens, **decision.notes)
+        tokens, action, thought, end = decision.chosen
+        return Step(action, observation, thought, tokens=tokens, end=end, **decision.notes)

@@ -9,7 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple
 
 from comap_jax.data.episodes import Episode
+from comap_jax.data.tasks import seed_of
+from comap_jax.endpoint import Unreachable
 from comap_jax.envs.base import Environment, Game, Outcome
+from comap_jax.envs.starting import Defect
 from comap_jax.errors import EnvFault
 from comap_jax.inference.requests import Act, Program, Start, T
 
@@ -61,7 +64,8 @@ class FaultMonitor:
         worked_before = self._works(*failed.values())
         again = dict(run({i: self._attempt(program, tasks[i], True) for i in sorted(failed)}))
         lost = [attempt for attempt in again.values() if attempt.fault]
-        if lost and not (worked_before and self._works(*lost)):
+        is_cut_off = any(isinstance(attempt.fault, Unreachable) for attempt in lost)
+        if lost and (is_cut_off or not (worked_before and self._works(*lost))):
             raise _outage(lost[-1])
         broken = [attempt for attempt in lost if not _may_be_the_agents(attempt)]
         if len(broken) > max(len(tasks) // 4, 1):
@@ -111,7 +115,8 @@ class FaultMonitor:
             return [self._worked] * 2
         tasks = self._env.tasks("train")
         shown = {e.task_id: e.steps[0].action for e in self._demonstrations if e.steps}
-        return [(t, shown.get(t)) for t in sorted(tasks, key=lambda t: t not in shown)[:_PROBES]]
+        tasks = sorted(tasks, key=lambda task: (task not in shown, seed_of(task)))
+        return [(task, shown.get(task)) for task in tasks[:_PROBES]]
 
     def _valid_action(self, game: Game) -> str | None:
         if self._env.has_expert:
@@ -121,8 +126,7 @@ class FaultMonitor:
 
 def _may_be_the_agents(attempt: Attempt[Any]) -> bool:
     """Whether a game's own code raised on an action, as opposed to a network or a time-out."""
-    cause = attempt.fault and attempt.fault.__cause__
-    return attempt.started and cause is not None and not isinstance(cause, OSError)
+    return attempt.started and isinstance(attempt.fault, Defect)
 
 
 def _outage(attempt: Attempt[Any]) -> EnvFault:

@@ -23,6 +23,7 @@ from comap_jax.envs.base import Environment
 from comap_jax.errors import Stopped, UserError, shortened
 from comap_jax.evaluation.summary import printable
 from comap_jax.inference import scheduler
+from comap_jax.inference.answers import AnsweringEngine
 from comap_jax.inference.engine import Capacity, Engine
 from comap_jax.inference.requests import Costs, Program, T
 from comap_jax.methods import waves
@@ -121,6 +122,11 @@ class Harness:
         asks = self.env.has_expert and not self.config.reflection_init.replay
         return {} if asks else replayable(self.demonstrations, self.env)
 
+    @functools.cached_property
+    def imitable(self) -> list[Episode]:
+        """The demonstrations that hold a step to imitate. Lost episodes of a user's have none."""
+        return [e for e in self.demonstrations if not all(step.random for step in e.steps)]
+
     def expert_tasks(self, count: int) -> list[tuple[str, int]]:
         """Training tasks that the expert, or else one of `scripts`, can lead through."""
         return draw_tasks(list(self.scripts) or self.env.tasks("train"), count, self.seed("tasks"))
@@ -138,7 +144,6 @@ class Harness:
         privileged: bool = False,
         kind: type[T] | None = None,
         slots: int | None = None,
-        may_lose: int = 0,
         games: bool = True,
     ) -> list[T]:
         """Runs `program(task, first observation)` on each (task, sample); results are in order.
@@ -262,7 +267,9 @@ class Harness:
         roles = {role: frozen | hand_over(model, w, mesh, local) for role, w in state.items()}
         sizes = capacity(self.config, slots)
         sizes = dataclasses.replace(sizes, length=sizes.length + self.extra_context)
-        return lambda costs: Engine(model, roles, sizes, self.chat.stop_ids, costs, local)
+        return lambda costs: AnsweringEngine(
+            self.chat, model, roles, sizes, self.chat.stop_ids, costs, local
+        )
 
     @contextlib.contextmanager
     def _phase(

@@ -49,11 +49,15 @@ class Writer:
         return [self.state(history, action.tokens, observation)]
 
     def imitation(self, history: History, reply: Utterance) -> Example:
-        return Example("imitation", history.tokens, (), self.reply_target(reply.tokens))
+        return Example("imitation", history.tokens, (), self.sampled_target(reply))
 
     def state(self, history: History, action: Tokens, observation: str) -> Example:
         target = self.state_target(self.transcript.observe(observation))
         return Example("state", history.tokens, action + self.transcript.chat.to_user, target)
+
+    def sampled_target(self, reply: Utterance) -> Tokens:
+        """A sampled reply ends as it did, with no stop token if the limit cut it."""
+        return self.reply_target(reply.tokens) if reply.end is None else reply.tokens + reply.end
 
     def reply_target(self, tokens: Tokens) -> Tokens:
         """A target ends with the token that stops it."""

@@ -113,10 +113,17 @@ def read_demonstrations(config: ConfigDict, env: Environment | None = None) -> l
     if (source := config.data.demonstrations) == "expert":
         return None
     with contextlib.nullcontext(env) if env else contextlib.closing(open_env(config, ())) as env:
-        episodes = training_episodes(storage.locate(source), env)
+        episodes = training_episodes(*admission(config, env))
     if not any(not step.random for episode in episodes for step in episode.steps):
         raise UserError(f"{source} holds no step to imitate.")
     return episodes
+
+
+def admission(
+    config: ConfigDict, env: Environment
+) -> tuple[storage.Location, Environment, float | None, bool]:
+    data = config.data
+    return storage.locate(data.demonstrations), env, data.min_reward, data.unlisted
 
 
 def fingerprints(config: ConfigDict, env: Environment, training: bool) -> dict[str, str]:
@@ -203,7 +210,8 @@ def _env_options(settings: ConfigDict) -> dict[str, object]:
     """Every key of `env` that is set is an argument of the environment."""
     options = {key: value for key, value in settings.items() if value is not None}
     for key in "name", "max_steps", "options":
-        options.pop(key, None)
+        if (key, settings.name) != ("max_steps", "agentgym"):  # Its server has a limit of its own.
+            options.pop(key, None)
     try:
         further = msgspec.json.decode(settings.options or "{}", type=dict[str, object])
     except msgspec.DecodeError as error:

@@ -11,11 +11,13 @@ from comap_jax import folders, storage
 from comap_jax.config import PROMPTING, trains
 from comap_jax.data.demonstrations import demonstrate_all
 from comap_jax.data.episodes import Episode
+from comap_jax.data.importing.admission import admit
 from comap_jax.data.tasks import fixed_subset, seed_of, tasks_hash
 from comap_jax.evaluation import metrics
 from comap_jax.inference.requests import Costs
 from comap_jax.methods.base import Method
 from comap_jax.methods.harness import Progress
+from comap_jax.modes.inputs import admission
 from comap_jax.training import checkpoints, hosts, stopping
 from comap_jax.training.checkpoints import State
 from comap_jax.workdir import Record, Workdir
@@ -62,6 +64,10 @@ class Ledger:
             self._costs["inherited"] = Costs(**spent)
         elif self._config.data.demonstrations == "expert":
             _count(self._harness.demonstrations, self._costs["training"])
+        if self._config.data.demonstrations != "expert":
+            self._results["demonstrations"] = admit(
+                *admission(self._config, self._harness.env)
+            ).counts
         if inherited and self._config.method.name not in PROMPTING:
             with self.recording(inherited):
                 self.finish(state)

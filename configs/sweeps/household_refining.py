@@ -15,6 +15,7 @@ def get_sweep() -> dict[str, Any]:
         "failure_agent.imitation_weight@failure_agent": imitation,
         "eto.imitation_weight@eto_imitating": imitation,
         "method.name@eto_imitating": "eto",
+        "eval.stages": "every",  # The gain over the warm start is what it reports.
     }
     for name in "failure_agent", "eto_imitating":
         settings |= {f"dpo.{key}@{name}": value for key, value in config.dpo.items()}

@@ -20,7 +20,7 @@ def test_a_run_that_evaluated_only_its_last_stage_is_refused(
 ):
     stored = shutil.copytree(smoke_run, tmp_path / "run") / "config.json"
     record = json.loads(stored.read_text())
-    record["config"]["eval"]["stages"] = "last"
+    record["config"]["eval"]["splits"] = ["valid_seen"]
     stored.write_text(json.dumps(record))
     monkeypatch.setattr("sys.argv", ["gains", str(stored.parent)])
     with pytest.raises(SystemExit, match="2"):

@@ -55,10 +55,10 @@ def ask(capsys, monkeypatch, tmp_path):
         (["env.name=alfworld"], None),
         (["env.name=alfworld", "env.engine=official"], ["alfworld"]),
         (["env.name=agentgym", "env.game=webshop"], ["webshop"]),
-        (["env.name=toolbench", "env.judge_url=http://judge.test/v1"], ["api"]),
+        (["env.name=toolbench", "env.judge_url=http://judge.test/v1"], None),
         (["method.name=proplay", "proplay.embedder=some/model"], ["proplay"]),
         (["data.demonstrations=run"], ["data"]),
-        (["method.name=react", "model.url=http://model.test/v1"], ["api"]),
+        (["method.name=react", "model.url=http://model.test/v1"], None),
     ],
 )
 def test_the_extras_follow_the_config(ask, keys, extras):

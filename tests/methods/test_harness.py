@@ -6,6 +6,7 @@ import jax
 import pytest
 
 from comap_jax.config import resolve
+from comap_jax.envs.starting import Defect
 from comap_jax.errors import EnvFault
 from comap_jax.inference.requests import Act
 from comap_jax.methods.harness import Harness, Progress
@@ -25,7 +26,7 @@ def play(fails, workers=0, folder=None, tasks=TASKS):
 
     def check(task, action):
         if cause := fails(task, started[task], action):
-            raise EnvFault(str(cause)) from cause
+            raise (EnvFault if isinstance(cause, OSError) else Defect)(str(cause))
 
     def game(task):
         class Breaking(scripted.Corridor):

@@ -58,6 +58,7 @@ def test_only_comap_needs_demonstrations_that_stand_in_for_an_expert(env, tmp_pa
     episode = Episode("elsewhere", True, 1.0, "cell 0", (Step("right", "cell 1"),))
     (path := tmp_path / "own.jsonl").write_text(json.dumps(episode.to_json()))
     settings = {"method.name": method, "data.demonstrations": str(path), "eval.splits": ("tuning",)}
+    settings["data.unlisted"] = True
     with (
         refusal("`task_id` of a training task" if method == "comap" else None),
         inputs.for_training(config := resolve(settings)),

@@ -264,8 +264,16 @@ class ScienceWorld(_Stated):
 
 class ServedAlfworld(Alfworld):
     def named(self, keys: Keys) -> list[str]:
-        """An AgentGym server does not list its games by name, so they are found by their goals."""
+        """A game that the server does not name is found by its goal."""
+        with contextlib.suppress(BadRecord):
+            return super().named(keys)
         return []
+
+    @functools.cached_property
+    def _trials(self) -> dict[str, list[str]]:
+        """An AgentGym server names a game only once it is started."""
+        name_of = self.env.name_of  # type: ignore[attr-defined]
+        return _grouped((name_of(task), task) for task in self.splits if self.opening(task))
 
 
 class ServedScienceWorld(ScienceWorld):

@@ -11,7 +11,7 @@ from comap_jax.envs.alfworld.pddl import Unplayable
 from comap_jax.envs.alfworld.problem import read_problem
 from comap_jax.envs.rooms.rules import Rules
 from comap_jax.envs.rooms.scene import Scene
-from comap_jax.errors import UserError, shortened
+from comap_jax.errors import UserError, is_bad_path, shortened
 
 GAMES_FOLDER = "json_2.1.1"
 FILE_NAME = "game.tw-pddl"
@@ -56,7 +56,8 @@ def load(path: Path, *, with_rules: bool) -> GameFile | None:
         rules = _read_rules(fields["pddl_domain"], shared_grammar)
         return GameFile(scene, rules.put, rules)
     except (OSError, UnicodeDecodeError, Unplayable) as error:
-        raise UserError(f"Cannot play {path}: {shortened(str(error), _CAUSE_LENGTH)}.") from error
+        kind = OSError if isinstance(error, OSError) and not is_bad_path(error) else UserError
+        raise kind(f"Cannot play {path}: {shortened(str(error), _CAUSE_LENGTH)}.") from error
 
 
 @functools.lru_cache(maxsize=16)

@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-from ml_collections import ConfigDict
 
 from comap_jax import storage
-from comap_jax.chat_server import ChatServer
-from comap_jax.config import request_options
+from comap_jax.chat_server import ChatServer, request_options
 from comap_jax.envs.base import Environment, Game, Played
 from comap_jax.envs.toolbench import answers, calls, files, judge, queries, replies, text, trees
 from comap_jax.envs.toolbench.cache import Cache
@@ -208,10 +206,7 @@ def _chat(
 ) -> ChatServer | None:
     if bool(url) != bool(model):
         raise UserError(f"Set both env.{role}_url and env.{role}_model, or neither.")
-    try:
-        fields = request_options(ConfigDict({"options": options}))
-    except UserError as error:
-        raise UserError(str(error).replace("model.options", f"env.{role}_options")) from None
+    fields = request_options(options, f"env.{role}_options")
     if not (url and model):
         return None
     return ChatServer(url, model, timeout=timeout, retries=retries, options=fields)

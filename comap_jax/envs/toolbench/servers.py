@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from comap_jax.chat_server import ChatServer, Completion, Messages, NoAnswer, Refused, checked_url
-from comap_jax.endpoint import Endpoint, Response, Transient
+from comap_jax.endpoint import Endpoint, Response, Transient, Unreachable
 from comap_jax.envs.toolbench import calls
 from comap_jax.envs.toolbench.functions import Function
 from comap_jax.errors import EnvFault, UserError
@@ -50,7 +50,7 @@ class VirtualServer:
         try:
             return self._endpoint.post(lambda: request, self._read)
         except EnvFault as fault:
-            raise EnvFault(f"No reply for {function.tool}/{function.api}: {fault}") from None
+            raise type(fault)(f"No reply for {function.tool}/{function.api}: {fault}") from None
 
     def close(self) -> None:
         self._endpoint.close()
@@ -62,7 +62,8 @@ class VirtualServer:
                 "virtual server, such as http://localhost:8080/virtual."
             )
         if response.status >= 300:
-            raise Transient(f"{self.url} answered HTTP {response.status}.")
+            kind = Unreachable if response.status in (429, 502, 503, 504) else Transient
+            raise kind(f"{self.url} answered HTTP {response.status}.")
         reply = _object(response.content.decode(errors="replace"))
         if reply is None or not reply.keys() & {"error", "response"}:
             raise Transient(f'{self.url} sent no JSON object with "error" or "response".')

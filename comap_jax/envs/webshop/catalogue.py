@@ -39,7 +39,13 @@ class Catalogue:
             self.asins: list[str] = self._column("SELECT asin FROM listing ORDER BY row")
             if self._weights.shape != (len(self.asins), *self._column("SELECT count() FROM terms")):
                 raise ValueError("it was made for other products")
-        except (OSError, EOFError, ValueError, sqlite3.Error, zipfile.BadZipFile) as error:
+        except (
+            FileNotFoundError,
+            EOFError,
+            ValueError,
+            sqlite3.Error,
+            zipfile.BadZipFile,
+        ) as error:
             raise UserError(
                 f"WebShop's index is damaged ({error}). Delete {folder} to have it built again."
             ) from error

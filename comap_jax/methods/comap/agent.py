@@ -93,9 +93,9 @@ class Agent(Actor):
         return confidence(reply.log_probs[self.transcript.action_slice(reply.tokens)])
 
     def record(self, decision: Decision, observation: str) -> Step:
-        tokens, action, thought = decision.chosen
+        tokens, action, thought, end = decision.chosen
         if decision.reflection is None or decision.imagined is None:
-            return Step(action, observation, thought, tokens=tokens)
+            return Step(action, observation, thought, tokens=tokens, end=end)
         p, refined, q = decision.reflection
         return Step(
             action,
@@ -108,5 +108,6 @@ class Agent(Actor):
             q=q,
             revised=decision.revision is not None,
             tokens=tokens,
+            end=end,
             draft_tokens=decision.draft.tokens,
         )

@@ -35,6 +35,7 @@ class Move(NamedTuple):
     history: Tokens
     plan: Plan
     reply: Tokens
+    """With its stop token, if one was sampled."""
     value: float
     reward: float
 
@@ -127,7 +128,15 @@ class Planner(Actor):
             outcome = yield Act(reply.action)
             invalid = self.transcript.env.rejects(seen, reply.action, outcome.observation)
             earned = reward(self.config.itp_r, outcome, invalid, horizon)
-            moves.append(Move(history.tokens, plan, reply.tokens, value, earned))
+            moves.append(
+                Move(
+                    history.tokens,
+                    plan,
+                    Writer(self.transcript).sampled_target(reply),
+                    value,
+                    earned,
+                )
+            )
             if outcome.done:
                 return Rollout(moves, 0.0, outcome.success)
             seen = outcome.observation

@@ -91,14 +91,14 @@ class ItpR(Method):
         return lessons
 
     def online_lessons(self, rollout: Rollout) -> list[Lesson]:
-        planner, write = self.actor(self.config.rollout), Writer(self.transcript)
+        planner = self.actor(self.config.rollout)
         deltas = td_errors(rollout, self.config.itp_r.discount)
         lessons: list[Lesson] = []
         for (history, plan, reply, value, _), delta in zip(rollout.moves, deltas, strict=True):
             prompt, control = planner.action_prompt(history, plan), planner.control_prompt(history)
             # log pi(a) is a sum over n tokens: n times their mean, with each step weighing 1.
-            n = len(target := write.reply_target(reply))
-            action = Example("action", prompt, (), target, [1 / n] * n, value=n * delta)
+            n = len(reply)
+            action = Example("action", prompt, (), reply, [1 / n] * n, value=n * delta)
             horizon = Example("horizon", control, (), (plan.horizon,), value=delta)
             critic = Example("value", control, (), (0,), value=value + delta)
             lessons.append([action, horizon, critic])

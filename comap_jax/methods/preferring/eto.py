@@ -40,7 +40,7 @@ class Eto(Refining):
     def __init__(self, harness: Harness) -> None:
         super().__init__(harness)
         train = set(harness.env.tasks("train") if harness.demonstrations else ())
-        usable = [e for e in harness.demonstrations if e.task_id in train and e.reward > 0]
+        usable = [e for e in harness.imitable if e.task_id in train and e.reward > 0]
         if harness.demonstrations and not usable:
             raise UserError(
                 f"{self.config.method.name} plays the tasks of demonstrations. But none with "

@@ -67,26 +67,27 @@ class Wkm(Sft):
         """The knowledge is written. Both models learn it, starting from the untrained weights."""
         h, settings, untrained = self.harness, self.config.wkm, state[KNOWLEDGE]
         written = self.write(state)
-        actions, texts = zip(*map(self.lessons, h.demonstrations, written), strict=True)
+        actions, texts = zip(*map(self.lessons, h.imitable, written), strict=True)
         policy, _ = h.fit("policy", untrained, actions, Likelihood(), settings)
         model, _ = h.fit("knowledge_model", untrained, texts, Likelihood(), settings)
-        self.remember(h.demonstrations, written)
+        self.remember(h.imitable, written)
         return {POLICY: policy, KNOWLEDGE: model}
 
     def write(self, state: State) -> list[Knowledge]:
         """The agent attempts each demonstrated task, and then each demonstration is written up."""
         h, settings = self.harness, self.config.wkm
-        demonstrated = {episode.task_id for episode in h.demonstrations}
+        demonstrated = {episode.task_id for episode in h.imitable}
         tasks = [(task, 0) for task in h.env.tasks("train") if task in demonstrated]
         attempt = {e.task_id: e for e in self.attempts("attempts", state[POLICY], tasks)}.get
         if settings.writer == "rule":
-            return [write_by_rule(self.transcript, e, attempt(e.task_id)) for e in h.demonstrations]
+            return [write_by_rule(self.transcript, e, attempt(e.task_id)) for e in h.imitable]
         return annotate(
             h,
             "writing",
             {KNOWLEDGE: state[KNOWLEDGE]},
             lambda e: write_by_model(self.transcript, settings, e, attempt(e.task_id)),
             Knowledge,
+            h.imitable,
         )
 
     def lessons(self, episode: Episode, knowledge: Knowledge) -> tuple[list[Lesson], list[Lesson]]:

@@ -7,6 +7,7 @@ import pytest
 from comap_jax.config import PROMPTING, resolve
 from comap_jax.configs import toolbench_qwen3_4b, webshop_qwen3_4b
 from comap_jax.envs import make_env
+from comap_jax.evaluation import metrics
 from comap_jax.methods import method_class
 from comap_jax.methods.prompting.served import ServedHarness
 from tests.envs.toolbench import folders
@@ -64,10 +65,10 @@ def test_each_method_carries_a_winning_plan_through(benchmark, name, tmp_path, m
         kind = type(env.start(task))
         step = kind.step
         monkeypatch.setattr(kind, "step", lambda game, a: played.append(a) or step(game, a))
-        record, (episode,) = method.evaluate({}, "test", [task])
+        _, (episode,) = method.evaluate({}, "test", [task])
 
     assert ([step.action for step in episode.steps], episode.success) == (plan, True)
-    assert record["invalid_action_rate"] == 0
+    assert not any(metrics.rejections(episode, env))
     acting = next(prompt for prompt in server.prompts if "Now your own task:" in prompt)
     example, _ = acting.split("Now your own task:")
     assert plan[-1][:12] in example.split("An example:")[1], "the example keeps its last action"

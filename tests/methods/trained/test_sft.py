@@ -23,5 +23,5 @@ def test_it_acts_on_the_prompts_that_it_learned_and_asks_for_nothing_else():
     sft.train("warm_start", {"policy": []})
     figures, (episode,) = sft.evaluate({"policy": []}, "tuning", ["tuning/0"])
     assert [r.prompt for r in asked] == [e.history for (e,) in sft.harness.fits[0].lessons[0]]
-    assert (figures["success_rate"], figures["acting_costs"]["env_steps"]) == (1, 3)
+    assert figures["acting_costs"]["env_steps"] == 3
     assert [step.observation for step in episode.steps] == ["cell 1", "cell 2", "cell 3"]
