@@ -211,7 +211,18 @@ def test_both_losses_equal_their_equations_on_plain_rows():
     values, rewards = [0.5, -0.2, 0.1], [-0.41, -0.01, 0.8]
     targets = [-0.41 + 0.99 * -0.2, -0.01 + 0.99 * 0.1, 0.8]
     rollout = Rollout(
-        list(map(Move, [h.tokens for h in histories], plans, said, values, rewards)), 0, True
+        list(
+            map(
+                Move,
+                [h.tokens for h in histories],
+                plans,
+                [s + stop for s in said],
+                values,
+                rewards,
+            )
+        ),
+        0,
+        True,
     )
 
     def log_probs(history, plan, reply):
