@@ -16,7 +16,7 @@ from comap_jax.data.tasks import fixed_subset, seed_of
 from comap_jax.envs import Game
 from comap_jax.evaluation.metrics import task_metrics
 from comap_jax.main import config_from
-from comap_jax.modes import inputs
+from comap_jax.runner import inputs
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from comap_jax.errors import UserError
 
 if TYPE_CHECKING:
     from comap_jax.inference.language_model import LanguageModel
-    from comap_jax.methods.comap.trained import TrainedAgent
+    from comap_jax.runner.interactive import InteractiveAgent
 
 __all__ = ["UserError", "load_agent", "load_model", "make_env"]
 
@@ -30,12 +30,12 @@ def load_agent(
     workdir: str | os.PathLike[str],
     stage: str | None = None,
     overrides: Mapping[str, Any] | None = None,
-) -> "TrainedAgent":
+) -> "InteractiveAgent":
     """Loads a run's agent as it was after `stage`, by default the last finished one.
 
     It samples as the run's evaluation does. `overrides` sets runtime keys, such as
     `{"eval.temperature": 0.0, "env.data_dir": "games"}`.
     """
-    from comap_jax.modes.runner import load_agent
+    from comap_jax.runner.interactive import load_agent
 
     return load_agent(workdir, stage, overrides or {})

@@ -1,214 +1,198 @@
-"""Builds a config from the table in `keys.py`, checks it, and answers questions about it."""
+"""Builds a config from the shared sections and those that the methods declare, and checks it."""
 
 import ast
+import contextlib
 import difflib
+import functools
 import os
+import typing
 from collections.abc import Iterator, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
 
-from ml_collections import ConfigDict, config_dict
+import msgspec
+from ml_collections import ConfigDict
 
-from comap_jax.chat_server import request_options
+from comap_jax import methods, plugins, storage
+from comap_jax.core import Method
 from comap_jax.errors import UserError, unknown
-from comap_jax.keys import *  # noqa: F403  # The table's names can be imported from here too.
-from comap_jax.keys import ABLATIONS, FLAG, KEYS, METHODS, PRESETS, PROMPTING, READERS, Key
+from comap_jax.model.architecture import PRESETS
+from comap_jax.openai_client import checked_url, request_options
+from comap_jax.schema import SHARED_KEYS, Config, Key, SharedConfig, keys_of
+from comap_jax.types import Flag, flatten, nest
+
+Layer: TypeAlias = Config | ConfigDict | Mapping[str, Any]
 
 
-def default_config() -> ConfigDict:
-    """Returns the defaults, locked: assigning to a misspelt key is an error."""
-    config = ConfigDict()
-    for name, key in KEYS.items():
-        *sections, last = name.split(".")
-        section = config
-        for part in sections:
-            if part not in section:
-                section[part] = ConfigDict()
-            section = section[part]
-        unset = key.default is None
-        section[last] = config_dict.placeholder(key.kind.type) if unset else key.default
-    return config.lock()
+def default_config(
+    method: str | None = None, code_dir: str | None = None, base: ConfigDict | None = None
+) -> ConfigDict:
+    """Returns a config for a file to change. It is locked: a misspelt key is an error.
+
+    Args:
+        method: Becomes `method.name`. A plug-in, given as `module:Class`, adds its own sections.
+        code_dir: The folder of that module, if it is neither installed nor in the current one.
+        base: A config whose values take the place of the defaults, such as a shipped one.
+    """
+    named = {"method.name": method, "method.code_dir": code_dir} if method else {}
+    values = merge(base or {}, named)
+    keys = _built_in_keys() | _own_keys(_method(values))
+    return ConfigDict(nest({name: key.default for name, key in keys.items()} | values)).lock()
 
 
-def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yields each value with its dotted key."""
-    for name, value in config.items():
-        if isinstance(value, ConfigDict | Mapping):
-            yield from flatten(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
+def merge(*layers: Layer) -> dict[str, Any]:
+    """Lays values over one another, by dotted key. It imports no plug-in."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        values = dict(layer.values if isinstance(layer, Config) else flatten(layer))
+        for section in "env", "method":
+            name, folder = str(values.get(f"{section}.name")), values.get(f"{section}.code_dir")
+            if ":" in name and not folder:
+                values[f"{section}.code_dir"] = plugins.home(name)
+        earlier = str(merged.get("method.name"))
+        if ":" in earlier and values.get("method.name", earlier) != earlier:
+            merged = {key: value for key, value in merged.items() if key in _built_in_keys()}
+        merged |= values
+    return merged
 
 
-def parse_value(name: str, text: str) -> Any:
-    """Reads a value as typed on a command line. `resolve` says whether it is allowed."""
-    key = _key(name)
-    if key.default is None and text.lower() in ("", "none"):
-        return None
-    if key.kind.type is str:
-        return text
-    if key.kind.type is tuple:
-        return tuple(filter(None, (part.strip("'\" ") for part in text.strip("()[] ").split(","))))
-    try:
-        return ast.literal_eval(text.capitalize() if key.kind is FLAG else text)
-    except (ValueError, SyntaxError):
-        return text
+def resolve(*layers: Layer) -> Config:
+    """Lays values over the defaults, in order, checks them, and makes their paths absolute."""
+    given = merge(*layers)
+    method = _method(given)
+    own = SHARED_KEYS | _own_keys(method)
+    keys = _built_in_keys() | own
+    values = {name: key.default for name, key in keys.items()}
+    for name, value in given.items():
+        values[name] = _converted(name, keys.get(name) or _refuse(name, keys), value)
+    for name in own:
+        if "path" in own[name].marks and not (name == "model.name" and values["model.url"]):
+            values[name] = _absolute(name, own[name], values[name])
 
-
-def resolve(*layers: ConfigDict | Mapping[str, Any]) -> ConfigDict:
-    """Lays values over the defaults, in order, and checks them."""
-    config = default_config()
-    for name, value in {k: v for layer in layers for k, v in flatten(layer)}.items():
-        config.update_from_flattened_dict({name: _checked(name, value)})
-
-    train, context = config.train, config.prompt.context_length
-    if train.row_length < context:
-        raise UserError(f"train.row_length must be at least prompt.context_length ({context}).")
-    for name in ("block", "loss_chunk"):
-        if train.row_length % train[name]:
-            raise UserError(f"train.{name} must divide train.row_length ({train.row_length}).")
-    if train.row_step and (train.row_length % train.row_step or train.row_step % train.block):
-        raise UserError(
-            "train.row_step must divide train.row_length and be a multiple of train.block."
-        )
-    _check_ablations(config.method)
-    _check_proplay(config.proplay)
-    if config.method.name == "role_agent":
-        _check_revisits(config.role_agent, config.rl.tasks)
-    if config.model.url:
-        _check_served(config)
-    if config.model.name.startswith("scratch-"):
-        if config.model.name not in PRESETS:
-            raise unknown("preset", config.model.name, PRESETS)
-        if config.model.lora_rank:
-            raise UserError("A model from scratch trains every weight: set model.lora_rank to 0.")
-        if config.method.name == "wkm" and config.wkm.writer == "model":
-            raise UserError("A model from scratch cannot write knowledge: set wkm.writer to rule.")
-        if config.method.name == "role_agent":
-            _check_role_agent_from_scratch(config)
+    sections = {name: _build(kind(), values, f"{name}.") for name, kind in method.all_sections()}
+    shared = msgspec.structs.asdict(_build(SharedConfig(), values))
+    shared |= {name: sections.pop(name) for name in shared.keys() & sections.keys()}
+    config = Config(**shared, values=values, keys=own, sections=sections)
+    _check(config, method)
     return config
 
 
-def defines_run(name: str, config: ConfigDict) -> bool:
-    """Whether a key is neither a runtime key nor of a section that only other methods read."""
-    if name in ("train.rows", "train.row_length"):
-        return config.train.fill_rows
-    readers = READERS.get(name.split(".")[0], METHODS)
-    return not KEYS[name].runtime and config.method.name in readers
-
-
-def differences(stored: ConfigDict, new: ConfigDict) -> list[str]:
+def differences(stored: Config, new: Config) -> list[str]:
     """Describes how two configs differ in the keys that define a run."""
-    names = [name for name in KEYS if defines_run(name, stored)]
+    names, theirs, ours = stored.defining_keys(), stored.values, new.values
     if bool(stored.model.url) != bool(new.model.url):  # A server may move, but not come or go.
         names.append("model.url")
-    for name in "model.name", "data.demonstrations", "proplay.embedder":
-        if name in names and os.path.isabs(stored[name]) and os.path.isabs(new[name]):
-            names.remove(name)  # Files may move. Their contents are compared when they are opened.
+
+    def has_moved(name: str) -> bool:
+        """Such files are compared by their contents, when they are opened."""
+        is_file = "fingerprinted" in stored.keys[name].marks
+        return is_file and all(os.path.isabs(each.get(name) or "") for each in (theirs, ours))
+
     return [
-        f"{name} is {stored[name]!r} there and {new[name]!r} here"
+        f"{name} is {theirs[name]!r} there and {ours.get(name)!r} here"
         for name in names
-        if stored[name] != new[name]
+        if theirs[name] != ours.get(name) and not has_moved(name)
     ]
 
 
-def shapes_warm_start(name: str) -> bool:
-    """Whether every method's warm start may depend on this key. Its own keys are its own affair."""
-    shared = "seed", "init_from", "env", "model", "data", "prompt", "warm_start", "optimizer"
-    sampling = "rollout.temperature", "rollout.top_p"
-    return name in sampling or name.split(".")[0] in (*shared, "train")
+def method_of(config: Config) -> type[Method]:
+    return methods.load(config.method.name, config.method.code_dir)
 
 
-def trains(config: ConfigDict) -> bool:
-    """Whether the method has weights to train: its policy, or a world model for a frozen one."""
-    if config.method.name in ("imagine_and_act", "rap", "itp_i"):
-        usual = "prompted" if config.model.url else "trained"
-        return (config.prompting.world_model or usual) == "trained"
-    return config.method.name not in PROMPTING
+def _method(values: Mapping[str, Any]) -> type[Method]:
+    keys = {name: SHARED_KEYS[name] for name in ("method.name", "method.code_dir")}
+    return methods.load(
+        *(_converted(k, key, values.get(k, key.default)) for k, key in keys.items())
+    )
 
 
-def searches(config: ConfigDict) -> bool:
-    """Whether COMAP tries candidates. It is the action gate that tells a good one."""
-    return config.lookahead.candidates > 0 and not ablated(config.method, "no_action_gate")
+def _own_keys(method: type[Method]) -> dict[str, Key]:
+    sections = (keys_of(kind(), f"{name}.") for name, kind in method.all_sections())
+    return {name: key for keys in sections for name, key in keys.items()}
 
 
-def calibrates(config: ConfigDict) -> bool:
-    """Whether COMAP ends by choosing its action gate's thresholds."""
-    gateless = ablated(config.method, "no_reflection", "no_action_gate")
-    return config.calibration.tasks > 0 and not gateless
+@functools.cache
+def _built_in_keys() -> dict[str, Key]:
+    """A config file may set any built-in method's keys, so that one file serves them all."""
+    every = (_own_keys(methods.load(name)) for name in methods.names())
+    return SHARED_KEYS | {name: key for keys in every for name, key in keys.items()}
 
 
-def _check_revisits(settings: ConfigDict, tasks: int) -> None:
-    if settings.analysis != "off" and settings.revisits and not round(settings.revisits * tasks):
-        raise UserError(
-            f"role_agent.revisits ({settings.revisits}) of rl.tasks ({tasks}) rounds to no task, "
-            "so the analyses would change nothing. Raise either, or set role_agent.analysis to off."
-        )
+def _build(defaults: Any, values: Mapping[str, Any], prefix: str = "") -> Any:
+    fields = {
+        name: _build(x, values, f"{prefix}{name}.")
+        if isinstance(x, msgspec.Struct)
+        else values[prefix + name]
+        for name, x in msgspec.structs.asdict(defaults).items()
+    }
+    return type(defaults)(**fields)
 
 
-def _check_role_agent_from_scratch(config: ConfigDict) -> None:
-    if config.role_agent.analysis == "model":
-        raise UserError(
-            "A model from scratch cannot write an analysis: set role_agent.analysis to rule or off."
-        )
-    if config.role_agent.horizon != 0 and not config.warm_start.joint:
-        raise UserError(
-            "A model from scratch predicts nothing unless it has learned to: set warm_start.joint, "
-            "or set role_agent.horizon to 0."
-        )
+def _check(config: Config, method: type[Method]) -> None:
+    model, name, context = config.model, config.method.name, config.prompt.context_length
+    if config.train.row_length < context:
+        raise UserError(f"train.row_length must be at least prompt.context_length ({context}).")
+    for ablation in sorted({*(config.method.ablations or ())} - {*method.ablations}):
+        raise unknown(f"{name} ablation", ablation, method.ablations or ["(it has none)"])
+    if model.url:
+        checked_url(model.url)
+        request_options(model.options, "model.options")
+        if roles := method.trained_roles(config):
+            raise UserError(f"{name} trains its {roles[0]}, so it cannot run on model.url.")
+        if config.init_from:
+            raise UserError("With model.url the weights are the server's: leave out init_from.")
+    if model.from_scratch and model.name not in PRESETS:
+        raise unknown("preset", model.name, PRESETS)
+    if model.from_scratch and model.lora_rank:
+        raise UserError("A model from scratch trains every weight: set model.lora_rank to 0.")
 
 
-def _check_served(config: ConfigDict) -> None:
-    if (name := config.method.name) not in PROMPTING:
-        raise UserError(
-            f"{name} trains its model, so it cannot run on model.url. "
-            f"These can: {', '.join(PROMPTING)}."
-        )
-    if trains(config):
-        raise UserError("With model.url nothing is trained: set prompting.world_model to prompted.")
-    if config.init_from:
-        raise UserError("With model.url the weights are the server's: leave out init_from.")
-    request_options(config.model.options, "model.options")
+def _refuse(name: str, keys: Mapping[str, Key]) -> typing.NoReturn:
+    (nearest,) = difflib.get_close_matches(name, keys, n=1, cutoff=0)
+    raise UserError(f"Unknown config key {name!r}. Did you mean {nearest!r}?")
 
 
-def ablated(method: ConfigDict, *names: str) -> bool:
-    """Whether the config's `method` section has any of these ablations."""
-    assert set(names) <= set(ABLATIONS)
-    return not set(names).isdisjoint(method.ablations or ())
+def _converted(name: str, key: Key, value: Any) -> Any:
+    for candidate in _readings(str(value)) if isinstance(value, Flag) else [value]:
+        with contextlib.suppress(msgspec.ValidationError, TypeError):
+            found = msgspec.convert(candidate, key.type)
+            is_names = isinstance(found, tuple) and all(isinstance(x, str) for x in found)
+            if not is_names or len(set(found)) == len(found):
+                return found
+    raise UserError(f"{name} must be {describe(key)}, not {value!r}.")
 
 
-def _check_ablations(method: ConfigDict) -> None:
-    names = set(method.ablations or ())
-    for name in sorted(names.difference(ABLATIONS)):
-        raise unknown("ablation", name, ABLATIONS)
-    if names and method.name != "comap":
-        raise UserError(f"method.ablations are COMAP's, and method.name is {method.name}.")
-    for pair in {"always_imagined", "always_real"}, {"no_distillation", "distillation_control"}:
-        if pair <= names:
-            raise UserError(f"method.ablations cannot hold both {' and '.join(sorted(pair))}.")
+def _readings(text: str) -> Iterator[Any]:
+    """Yields what a flag may mean: nothing, a Python literal, plain text, or a comma list."""
+    if text.lower() in ("", "none"):
+        yield None
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        literal = ast.literal_eval(text.capitalize() if text.isalpha() else text)
+        yield from () if isinstance(literal, str) else (literal, [literal])
+    yield text
+    yield [name for part in text.strip("()[] ").split(",") if (name := part.strip("'\" "))]
 
 
-def _check_proplay(settings: ConfigDict) -> None:
-    for name in "failure_tokens", "success_tokens":
-        if 0 < settings[name] < settings.summary_tokens:
-            raise UserError(
-                f"proplay.{name} must be 0, or at least proplay.summary_tokens "
-                f"({settings.summary_tokens})."
-            )
+def describe(key: Key) -> str:
+    """Says in words which values a key takes."""
+    for mark in key.marks:
+        if isinstance(mark, msgspec.Meta) and mark.description:
+            return mark.description
+        if typing.get_origin(mark) is Literal:
+            return " or ".join(map(str, typing.get_args(mark)))
+    return (
+        "true or false"
+        if bool in key.marks
+        else f"of type {getattr(key.type, '__name__', key.type)}"
+    )
 
 
-def _key(name: str) -> Key:
-    if name not in KEYS:
-        (nearest,) = difflib.get_close_matches(name, KEYS, n=1, cutoff=0)
-        section = nearest.rpartition(".")[0]
-        raise unknown("config key", name, [k for k in KEYS if k.rpartition(".")[0] == section])
-    return KEYS[name]
-
-
-def _checked(name: str, value: Any) -> Any:
-    key = _key(name)
-    if value is None and key.default is None:
-        return None
-    if (type(value), key.kind.type) in ((int, float), (list, tuple)):
-        value = key.kind.type(value)
-    if type(value) is not key.kind.type or not key.kind.allows(value):
-        raise UserError(f"{name} must be {key.kind.words}, not {value!r}.")
-    return value
+def _absolute(name: str, key: Key, text: str | None) -> str | None:
+    """A stored path must be the same from any folder."""
+    if text is None or text == key.default:
+        return text
+    if isinstance(path := storage.locate(text), Path):
+        return text if "hub" in key.marks and not path.is_dir() else str(path.resolve())
+    if "local" in key.marks:
+        raise UserError(f"{name} cannot be in a bucket. Copy {text} to a local folder.")
+    return str(path)

@@ -6,6 +6,7 @@ import errno
 import importlib.metadata
 import re
 import shlex
+import unicodedata
 from collections.abc import Iterable, Iterator
 
 SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -64,6 +65,22 @@ def missing_extra(feature: str, extra: str) -> UserError:
         f"{feature} needs the {extra} extra. Run: pip install {shlex.join(packages)}\n"
         f'Or, in the checkout: pip install -e ".[{extra}]"'
     )
+
+
+def printable(text: object) -> str:
+    """Spells out control and other invisible characters, except the line break."""
+
+    def spelled(found: re.Match[str]) -> str:
+        hidden = unicodedata.category(found[0]) in ("Cc", "Cf", "Cs")
+        return ascii(found[0])[1:-1] if hidden else found[0]
+
+    return re.sub(r"[^\n -~]", spelled, str(text))
+
+
+def check_version(found: object, current: int, source: object) -> None:
+    """Refuses a stored file of another format version."""
+    if found != current:
+        raise UserError(f"{source} has format version {found!r}, and this release reads {current}.")
 
 
 def shortened(text: str, length: int) -> str:

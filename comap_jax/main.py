@@ -9,17 +9,15 @@ import signal
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ml_collections import ConfigDict
-
-from comap_jax.config import parse_value, resolve
 from comap_jax.configs import shipped, sweeps
 from comap_jax.errors import Stopped, UserError
-from comap_jax.modes import process, trust
-from comap_jax.modes.config_files import read_config
-from comap_jax.modes.inputs import with_absolute_paths
+from comap_jax.types import Flag
 from comap_jax.workdir import Workdir
+
+if TYPE_CHECKING:
+    from comap_jax.schema import Config
 
 MODES = {
     "train": "train",
@@ -64,26 +62,24 @@ _OVERRIDE = "--config."
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a user's mistake, and 128 plus the signal that stopped it."""
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # That PyTorch is missing.
     try:
-        args, rest = _parser().parse_known_args(argv)
-        values, several_hosts = _mode_flags(args), _several_hosts(args)
-        subject = _subject(args, rest)
+        args, rest = parser().parse_known_args(argv)
+        values, several_hosts = _mode_flags(args), uses_several_hosts(args)
+        subject = subject_of(args, rest)
         mode = importlib.import_module(f"comap_jax.modes.{MODES[args.mode]}")
         if several_hosts:
+            from comap_jax.runner import process
+
             process.join(subject[0], args.coordinator, args.hosts, args.host)
         with _leaving_on_error() if several_hosts else contextlib.nullcontext():
             mode.run(*subject, *values)
     except (UserError, OSError, KeyboardInterrupt) as error:
-        return _explain(error)
+        return explain(error)
     return 0
 
 
-def config_from(source: str, arguments: Sequence[str] = ()) -> ConfigDict:
-    """Reads a config file or a shipped name, with `--config.KEY=VALUE` arguments on top."""
-    return _config("train", source, _overrides(list(arguments)), None)
-
-
-def _explain(error: BaseException) -> int:
+def explain(error: BaseException) -> int:
     """Prints why the command ends, and returns its status."""
     if isinstance(error, KeyboardInterrupt):
         print("Interrupted. The same command takes up whatever was saved.", file=sys.stderr)
@@ -103,12 +99,12 @@ def _leaving_on_error() -> Iterator[None]:
     except Stopped:
         raise
     except BaseException as error:
-        status = _explain(error)
+        status = explain(error)
         sys.stdout.flush()
         os._exit(status)
 
 
-def _parser() -> argparse.ArgumentParser:
+def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m comap_jax.main",
         description="Train and evaluate language agents that learn with a textual world model.",
@@ -149,7 +145,7 @@ def _mode_flags(args: argparse.Namespace) -> list[Any]:
     return [getattr(args, name) for name in needed]
 
 
-def _several_hosts(args: argparse.Namespace) -> bool:
+def uses_several_hosts(args: argparse.Namespace) -> bool:
     given = [value is not None for value in (args.coordinator, args.hosts, args.host)]
     if any(given) and not (
         all(given) and 0 <= args.host < args.hosts and re.fullmatch(r".+:\d+", args.coordinator)
@@ -160,23 +156,26 @@ def _several_hosts(args: argparse.Namespace) -> bool:
     return args.distributed or any(given)
 
 
-def _subject(args: argparse.Namespace, rest: list[str]) -> tuple[Any, ...]:
+def subject_of(args: argparse.Namespace, rest: list[str]) -> tuple[Any, ...]:
     """What a mode works on: a config, a sweep with its overrides, or the folders to compare."""
     if args.mode == "compare":
         if flags := ["--config"] if args.config else [x for x in rest if x.startswith("--")]:
             raise UserError(f"--mode=compare takes no {flags[0]}: runs have their own configs.")
         return ([str(args.workdir.path), *rest] if args.workdir else rest,)
+    if args.mode == "report":
+        _overrides(rest)
+        return ()
     if args.mode == "sweep":
         if not args.config:
             raise UserError(
                 f"Give --config: a sweep file, or one of {', '.join(sweeps.shipped())}."
             )
-        return args.config, _overrides(rest, scoped=True)
+        return args.config, _overrides(rest)
     return (_config(args.mode, args.config, _overrides(rest), args.workdir),)
 
 
-def _overrides(arguments: list[str], scoped: bool = False) -> dict[str, Any]:
-    """Reads `--config.key=value` and `--config.key value`; if `scoped`, also `key@name`."""
+def _overrides(arguments: list[str]) -> dict[str, Any]:
+    """Reads `--config.key=value` and `--config.key value`."""
     values, remaining = {}, iter(arguments)
     for argument in remaining:
         name, equals, text = argument.removeprefix(_OVERRIDE).partition("=")
@@ -184,24 +183,25 @@ def _overrides(arguments: list[str], scoped: bool = False) -> dict[str, Any]:
             raise UserError(f"Unknown argument {argument!r}. Keys are set with --config.KEY=VALUE.")
         if not equals and (text := next(remaining, "--")).startswith("--"):
             raise UserError(f"{argument} needs a value: write {argument}=VALUE.")
-        values[name] = parse_value(name.partition("@")[0] if scoped else name, text)
+        values[name] = Flag(text)
     return values
 
 
 def _config(
     mode: str, source: str | None, overrides: dict[str, Any], workdir: Workdir | None
-) -> ConfigDict:
+) -> "Config":
     """A config file, or else the workdir's config, with the overrides on top."""
+    from comap_jax.config import merge, resolve  # They import JAX, which --help does not need.
+    from comap_jax.runner import config_files, stored
+
     anew = mode in ("train", "check", "plan", "data")
     if not source and anew and not (workdir and workdir.holds_run):
         raise UserError(f"Give --config: a Python file, or one of {', '.join(shipped())}.")
-    values = with_absolute_paths((read_config(source) if source else {}) | overrides)
+    values = merge(config_files.read_config(source) if source else {}, overrides)
     if not workdir or (source and anew):
         return resolve(values)
-    config = workdir.config_with(values)
-    if mode not in ("report", "export"):  # Those two open no environment and no server.
-        trust.require(config, values)
-    return config
+    # An export opens no environment and no server.
+    return stored.stored_config(workdir, values, only="method" if mode == "export" else "")
 
 
 if __name__ == "__main__":

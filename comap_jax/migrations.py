@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from comap_jax.config import flatten
 from comap_jax.errors import UserError
+from comap_jax.types import flatten
 
 CONFIG_VERSION = 2
 

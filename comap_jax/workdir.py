@@ -4,21 +4,20 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ml_collections import ConfigDict
+import msgspec
 
-from comap_jax import folders, migrations, storage
-from comap_jax.claim import claim
-from comap_jax.config import differences, resolve
-from comap_jax.errors import UserError, explained
-from comap_jax.journal import journal
-from comap_jax.storage import Location
+from comap_jax import migrations, storage
+from comap_jax.errors import UserError, check_version, explained
+from comap_jax.storage import Location, folders
+from comap_jax.storage.lock import lock
+from comap_jax.storage.log import append_log
+from comap_jax.types import Record
 
 FORMAT_VERSION = 1
-Record = dict[str, Any]
 STAGE_NAME = re.compile(r"\w[\w.-]*")
 _CONTENTS = (
     "results.json",
@@ -34,10 +33,21 @@ _CONTENTS = (
 )
 
 
+class RunPlan(msgspec.Struct):
+    """What a run's method has said of it. It is stored, so that readers import no method."""
+
+    stages: list[str]
+    roles: list[str]
+    trained_roles: list[str]
+    keys: dict[str, Any]
+    """The config keys that define the run, with their defaults."""
+    warm_start_key: int | None
+
+
 class Workdir:
     """A stage is finished once `results.json` lists it. Files are replaced whole or not at all.
 
-    It is a local folder or a `gs://` path. One process claims it and writes; any may read.
+    It is a local folder or a `gs://` path. One process locks it and writes; any may read.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -48,7 +58,7 @@ class Workdir:
         self._config = self.path / "config.json"
         self._results = self.path / "results.json"
         self._metrics = self.path / "metrics.jsonl"
-        self._journal = journal(self._metrics)
+        self._log = append_log(self._metrics)
 
     def checkpoint(self, stage: str) -> Location:
         return self.path / "checkpoints" / stage
@@ -69,15 +79,8 @@ class Workdir:
         with self._reading():
             return storage.exists(self._config)
 
-    def check_usable(self, config: ConfigDict) -> None:
-        """Refuses a folder with another run, or with files that a run would overwrite."""
-        if self.holds_run:
-            if changes := differences(self.read_config(), config):
-                raise UserError(
-                    f"{self.path} holds a different run: {'; '.join(changes[:5])}. "
-                    "Choose another --workdir, or resume that run with no --config flags."
-                )
-            return
+    def check_empty(self) -> None:
+        """Refuses a folder with files that a run would overwrite."""
         with self._reading():
             taken = [name for name in _CONTENTS if storage.exists(self.path / name)]
         if taken:
@@ -87,9 +90,9 @@ class Workdir:
             )
 
     @contextlib.contextmanager
-    def claim(self) -> Iterator[None]:
-        """Keeps other processes out. If this one is killed, its claim lapses."""
-        with claim(self.path), self._journal.writing():
+    def lock(self) -> Iterator[None]:
+        """Keeps other processes out. If this one is killed, its lock lapses."""
+        with lock(self.path), self._log.writing():
             yield
 
     def read_manifest(self) -> Record:
@@ -98,18 +101,9 @@ class Workdir:
             raise UserError(f"{self.path} holds no run: it has no config.json.")
         return manifest
 
-    def read_config(self) -> ConfigDict:
-        return resolve(migrations.current_config(self.read_manifest()))
-
-    def config_with(self, changes: ConfigDict | Mapping[str, Any]) -> ConfigDict:
-        """Returns the run's config with other values for some runtime keys.
-
-        The mesh that it was trained on is left out, since this may be another machine.
-        """
-        stored = resolve(self.read_config(), {"mesh": dict.fromkeys(("data", "fsdp", "tensor"))})
-        if refused := differences(stored, config := resolve(stored, changes)):
-            raise UserError(f"The run in {self.path} cannot be changed: {refused[0]}.")
-        return config
+    def read_config(self) -> Record:
+        """Returns the stored config's values by dotted key. They are data, and not checked."""
+        return migrations.current_config(self.read_manifest())
 
     def write_manifest(self, manifest: Record) -> None:
         self._write(self._config, {**manifest, "config_version": migrations.CONFIG_VERSION})
@@ -141,19 +135,29 @@ class Workdir:
     def finished_stages(self) -> list[str]:
         return (self.read_results() or {}).get("stages", [])
 
+    def finished_stage(self, stage: str | None = None) -> str:
+        """Returns `stage`, or else the last finished one."""
+        finished = self.finished_stages()
+        if not finished or (stage and stage not in finished):
+            raise UserError(
+                f"{self.path} has not finished {repr(stage) if stage else 'any stage'}. "
+                f"Finished stages: {', '.join(finished) or 'none'}."
+            )
+        return stage or finished[-1]
+
     def read_metrics(self) -> list[Record]:
         with self._reading():
-            lines = self._journal.read()
+            lines = self._log.read()
         # What follows the last newline is nothing, or a row that a kill cut short.
         return [_parse(line, self._metrics) for line in lines.split(b"\n")[:-1]]
 
     def log(self, row: Record) -> None:
         """Adds a row to the metrics. In a bucket, a kill loses the last seconds' rows."""
-        self._journal.append(_lines([{"format_version": FORMAT_VERSION, **row}]))
+        self._log.append(_lines([{"format_version": FORMAT_VERSION, **row}]))
 
     def flush(self) -> None:
         """Returns once every logged row is stored."""
-        self._journal.flush()
+        self._log.flush()
 
     def forget_unfinished(self) -> None:
         """Drops the metrics of an interrupted stage, which is about to be run again."""
@@ -162,7 +166,7 @@ class Workdir:
 
     def write_lines(self, path: Location, records: Iterable[Record]) -> None:
         if path == self._metrics:
-            self._journal.replace(_lines(records))
+            self._log.replace(_lines(records))
         else:
             storage.replace(path, _lines(records))
 
@@ -204,8 +208,5 @@ def _parse(data: bytes, path: Location) -> Record:
         version = record["format_version"]
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged, or was not written by comap_jax: {error!r}") from error
-    if version != FORMAT_VERSION:
-        raise UserError(
-            f"{path} has format version {version!r}, and this release reads {FORMAT_VERSION}."
-        )
+    check_version(version, FORMAT_VERSION, path)
     return record

@@ -1,30 +1,24 @@
-"""Rejection sampling: after the warm start, the policy imitates the episodes that it has won."""
+"""A method of your own, in one file. From this folder:
 
-from comap_jax.data.episodes import Episode
-from comap_jax.inference.requests import Program
-from comap_jax.methods.acting import POLICY
-from comap_jax.methods.refining import Refining
-from comap_jax.methods.teaching import Likelihood, Writer
-from comap_jax.training.checkpoints import State
+python -m comap_jax.main --config=smoke --workdir=runs/own \\
+    --config.method.name=rejection_sampling:RejectionSampling --config.rejection_sampling.rounds=1
+"""
+
+from comap_jax.core import FitConfig, IterativeMethod, NllLoss, PositiveInt
 
 
-class RejectionSampling(Refining):
-    """`Refining` gives it its stages, a warm start by imitation, and its evaluated episode."""
+class Config(FitConfig):  # It brings epochs, batch_size and learning_rate.
+    rounds: PositiveInt = 3
+    episodes: PositiveInt = 1000
 
-    def round(self, number: int, state: State) -> State:
-        h, settings = self.harness, self.config.rejection_sampling
-        actor, write = self.actor(self.config.rollout), Writer(self.transcript)
 
-        def attempt(task: str, opening: str) -> Program[Episode]:
-            return actor.play(task, opening, h.max_steps, actor.decide_at_once)
+class RejectionSampling(IterativeMethod):
+    """After an SFT warm start, each round imitates the policy's own successful episodes."""
 
-        tasks = h.training_tasks(settings.episodes)
-        episodes = h.play("rollouts", state, tasks, attempt, kind=Episode)
-        won = [episode for episode in episodes if episode.success]
-        h.log({"phase": "experience", "won": len(won)})
-        if not won:
-            return state
+    sections = {"rejection_sampling": Config}
 
-        lessons = [write.from_episode(episode, actions=True, states=False) for episode in won]
-        policy, _ = h.fit("policy", state[POLICY], lessons, Likelihood(), settings)
-        return {POLICY: policy}
+    def train_round(self, number, params):
+        cfg = self.config.rejection_sampling
+        episodes = self.collect("rollouts", params, self.harness.training_tasks(cfg.episodes))
+        data = [self.examples.actions(e) for e in episodes if e.success]
+        return {"policy": self.harness.fit("policy", params["policy"], data, NllLoss(), cfg)}

@@ -7,7 +7,8 @@ from comap_jax.data.plain_chat import PlainChat
 from comap_jax.evaluation import metrics
 from comap_jax.inference.requests import Generate, Reply
 from comap_jax.methods import method_class
-from comap_jax.methods.harness import Harness, capacity
+from comap_jax.core.harness import Harness
+from comap_jax.core.harness import capacity
 from tests import scripted
 
 CHAT = PlainChat()

@@ -8,7 +8,8 @@ from comap_jax.config import resolve
 from comap_jax.configs import smoke
 from comap_jax.data.chat import Chat
 from comap_jax.data.demonstrations import demonstrate
-from comap_jax.data.transcript import Transcript, stock_phrases
+from comap_jax.data.prompt_builder import PromptBuilder
+from comap_jax.data.prompt_builder import stock_phrases
 from comap_jax.envs import Environment, Game, Outcome
 from comap_jax.inference.requests import Act, AskExpert, Fork, Generate, Reply
 from comap_jax.methods.comap import prompts
@@ -30,7 +31,7 @@ def chat():
 def agent(**overrides):
     config = resolve(smoke.get_config(), {"prompt.max_observation_tokens": 64, **overrides})
     reserve = prompts.longest_branch(chat(), config)
-    return Agent(Transcript(chat(), ENV, config.prompt, reserve), config, 0.7, 0.9)
+    return Agent(PromptBuilder(chat(), ENV, config.prompt, reserve), config, 0.7, 0.9)
 
 
 def says(text, p=0.0, q=1.0):

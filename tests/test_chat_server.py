@@ -9,7 +9,8 @@ import traceback
 
 import pytest
 
-from comap_jax.chat_server import ChatServer, Completion
+from comap_jax.openai_client import ChatServer
+from comap_jax.openai_client import Completion
 from comap_jax.endpoint import MAX_BYTES, unproxied
 from comap_jax.errors import EnvFault, UserError
 from tests.servers import (

@@ -10,7 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from comap_jax import bucket, claim, storage
+from comap_jax.storage import gcs as bucket
+from comap_jax.storage import lock as claim
+from comap_jax import storage
 from comap_jax.errors import UserError
 from comap_jax.workdir import Workdir
 from tests.cloud_storage import name_of, stand_in

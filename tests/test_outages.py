@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 import tensorstore
 
-from comap_jax import folders, storage
-from comap_jax.claim import claim
+from comap_jax.storage import folders
+from comap_jax import storage
+from comap_jax.storage.lock import claim
 from comap_jax.errors import UserError, explained, is_bad_path
 from comap_jax.training import checkpoints
 from tests.cloud_storage import BUCKET, stand_in

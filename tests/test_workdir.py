@@ -6,12 +6,14 @@ import time
 
 import pytest
 
-from comap_jax import folders, journal, storage
+from comap_jax.storage import folders
+from comap_jax.storage import log as journal
+from comap_jax import storage
 from comap_jax.config import resolve
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.errors import UserError
 from comap_jax.main import main
-from comap_jax.modes import inputs
+from comap_jax.runner import inputs
 from comap_jax.workdir import Workdir
 from tests.cloud_storage import name_of, stand_in
 

@@ -7,11 +7,11 @@ from comap_jax.config import resolve
 from comap_jax.configs import smoke
 from comap_jax.data.chat import Chat
 from comap_jax.data.episodes import Episode, Step
-from comap_jax.data.transcript import stock_phrases
+from comap_jax.data.prompt_builder import stock_phrases
 from comap_jax.inference import scheduler
 from comap_jax.inference.requests import Costs, Reply
 from comap_jax.methods import method_class
-from comap_jax.methods.harness import Harness
+from comap_jax.core.harness import Harness
 from comap_jax.model import scratch
 from tests.scripted import Corridors
 

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from comap_jax.data.trees import Layout, Lesson, grow
+from comap_jax.data.trees import Layout, StepExamples, grow
 from comap_jax.model import huggingface
 from comap_jax.model.architecture import Architecture
 
 _UNSPLIT = 2**30
 
 
-def training_flops(arch: Architecture, rank: int, lessons: Sequence[Lesson]) -> float:
+def training_flops(arch: Architecture, rank: int, lessons: Sequence[StepExamples]) -> float:
     """For one episode's lessons, with LoRA: a frozen matrix needs no gradient of its own."""
     shapes = [t.shape for t in huggingface.tensors(arch).values() if t.path.endswith("kernel")]
     frozen, adapters = 2 * sum(map(math.prod, shapes)), 2 * rank * sum(map(sum, shapes))

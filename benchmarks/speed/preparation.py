@@ -9,7 +9,7 @@ from benchmarks.speed import games, weights
 from benchmarks.speed.protocol import Workload
 from benchmarks.speed.workload import CONFIG, Games
 from comap_jax.data.chat import Chat
-from comap_jax.methods.comap.stages import ROLES
+from comap_jax.methods.comap.train import ROLES
 from comap_jax.model import huggingface
 
 REPEATS = 2

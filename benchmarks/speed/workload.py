@@ -16,27 +16,29 @@ from comap_jax.config import resolve
 from comap_jax.data.chat import Chat
 from comap_jax.data.demonstrations import demonstrate
 from comap_jax.data.episodes import Step
-from comap_jax.data.transcript import History, Transcript, Utterance
+from comap_jax.data.prompt_builder import History
+from comap_jax.data.prompt_builder import PromptBuilder
+from comap_jax.data.prompt_builder import Response
 from comap_jax.envs import Environment
 from comap_jax.methods.comap import agent, prompts
 from comap_jax.methods.comap.agent import POLICY, WORLD_MODEL
-from comap_jax.methods.comap.experience import Experience
+from comap_jax.methods.comap.rollouts import Experience
 from comap_jax.methods.comap.labels import Label
-from comap_jax.methods.comap.lessons import LessonWriter
+from comap_jax.methods.comap.lessons import ComapExamples
 
 SHORTEST, LONGEST = 10, 40
 """Steps in a history."""
 CONFIG = resolve({"prompt.context_length": 4096, "method.hint_share": 0.0})
 """The paper's, with room for 40 steps, and the paper's loss terms alone."""
 _NOISE = 0.2  # The expert alone seldom needs 40 steps.
-Replay = list[tuple[History, Utterance, Step]]
+Replay = list[tuple[History, Response, Step]]
 
 
 class Games:
     """Recorded episodes, as one tokenizer reads them."""
 
     def __init__(self, env: Environment, chat: Chat) -> None:
-        self._transcript = Transcript(
+        self._transcript = PromptBuilder(
             chat, env, CONFIG.prompt, prompts.longest_branch(chat, CONFIG)
         )
 
@@ -57,7 +59,7 @@ class Games:
         start = (SHORTEST + LONGEST - steps) // 2
         replay = next(r for r in self._replays() if len(r) >= start + steps)
         played = [self._experience(*step) for step in replay[start : start + steps]]
-        write = LessonWriter(self._transcript, CONFIG.method, random.Random(0))
+        write = ComapExamples(self._transcript, CONFIG.method, random.Random(0))
         writers = {POLICY: write.for_policy, WORLD_MODEL: write.for_world_model}
         return {
             role: [[example._asdict() for example in lesson(step)] for step in played]
@@ -69,7 +71,7 @@ class Games:
         for seed, task in enumerate(itertools.cycle(env.tasks("tuning"))):
             yield list(self._transcript.replay(demonstrate(env, task, LONGEST + 1, _NOISE, seed)))
 
-    def _decision(self, history: History, action: Utterance, step: Step) -> Decision:
+    def _decision(self, history: History, action: Response, step: Step) -> Decision:
         chat, state = self._transcript.chat, self._transcript.observe(step.observation)
         calls = (
             (POLICY, (), action.tokens),
@@ -81,7 +83,7 @@ class Games:
             for role, branch, reply in calls
         ]
 
-    def _experience(self, history: History, action: Utterance, step: Step) -> Experience:
+    def _experience(self, history: History, action: Response, step: Step) -> Experience:
         """A kept draft and an exact prediction: a peer then needs only one row for each role."""
         real, state = step.observation, self._transcript.observe(step.observation)
         decision, label = agent.Decision(action, state), Label(imitate=action)

@@ -11,7 +11,8 @@ from jaxtyping import Float
 from comap_jax.config import KEYS, defines_run, flatten
 from comap_jax.evaluation.comparison import runs
 from comap_jax.evaluation.comparison.intervals import Outcomes
-from comap_jax.workdir import Record, Workdir
+from comap_jax.types import Record
+from comap_jax.workdir import Workdir
 
 FORMAT_VERSION = 1
 SPLITS = "valid_seen", "valid_unseen"

@@ -13,10 +13,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from comap_jax import folders, storage
+from comap_jax import storage
 from comap_jax.data.episodes import MAX_BYTES, Episode, Step, check_size, reading
 from comap_jax.envs.base import Environment
-from comap_jax.errors import UserError, explained, is_bad_path, missing_extra
+from comap_jax.errors import UserError, check_version, explained, is_bad_path, missing_extra
+from comap_jax.storage import folders
 
 FORMAT_VERSION = 1
 EXPERT = "expert"
@@ -106,10 +107,7 @@ def read_metadata(folder: storage.Location) -> Metadata:
         text = storage.read_at_most(folder / _METADATA, MAX_BYTES)
     try:
         version = msgspec.json.decode(text, type=_Versioned).format_version
-        if version != FORMAT_VERSION:
-            raise UserError(
-                f"{folder} has format version {version}; this release reads {FORMAT_VERSION}."
-            )
+        check_version(version, FORMAT_VERSION, folder)
         return msgspec.json.decode(text, type=Metadata)
     except msgspec.DecodeError as error:
         raise UserError(f"{folder} is not a dataset that --mode=data built: {error}") from error

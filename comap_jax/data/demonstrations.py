@@ -10,22 +10,22 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import tqdm
-from ml_collections import ConfigDict
 
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.data.tasks import draw_tasks, seed_of
 from comap_jax.envs.base import Environment, Game
 from comap_jax.errors import EnvFault, UserError
+from comap_jax.schema import Config
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def step_limit(config: ConfigDict, env: Environment) -> int:
+def step_limit(config: Config, env: Environment) -> int:
     return config.env.max_steps or env.max_steps
 
 
-def expert_demonstrations(config: ConfigDict, env: Environment) -> list[Episode]:
+def expert_demonstrations(config: Config, env: Environment) -> list[Episode]:
     """Plays `data.episodes` training tasks. The same config gives the same episodes."""
     require_expert(config, env)
     data, limit = config.data, step_limit(config, env)
@@ -80,7 +80,7 @@ def demonstrate_all(
     return episodes
 
 
-def require_expert(config: ConfigDict, env: Environment) -> None:
+def require_expert(config: Config, env: Environment) -> None:
     """Refuses an environment that cannot play the demonstrations that `config` asks for."""
     if not env.has_expert:
         raise UserError(f"{env.name} has no expert. Give your own with data.demonstrations.")

@@ -8,11 +8,13 @@ from typing import Any
 
 from comap_jax import storage
 from comap_jax.data.tokens import Tokens
-from comap_jax.errors import UserError, explained, shortened
+from comap_jax.errors import UserError, check_version, explained, shortened
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2 * 2**30
-_UNSTORED: dict[str, Any] = {"tokens": None, "draft_tokens": None, "end": None}
+_UNSTORED: dict[str, Any] = dict.fromkeys(
+    ("tokens", "draft_tokens", "end", "log_probs", "reward", "done")
+)
 _FLAGS = {
     **dict.fromkeys(("true", "1", "1.0"), True),
     **dict.fromkeys(("false", "0", "0.0"), False),
@@ -39,17 +41,20 @@ class Step:
     draft_tokens: Tokens | None = None
     """Replies as they were sampled. Not stored: they mean nothing under another tokenizer."""
     # A run's fingerprint of its demonstrations is taken from their repr, which must not change.
-    horizon: int | None = dataclasses.field(default=None, repr=False)
-    foresight: str | None = dataclasses.field(default=None, repr=False)
-    """What the agent imagined `horizon` steps ahead."""
-    knowledge: str | None = dataclasses.field(default=None, repr=False)
-    """What a knowledge model wrote: advice at the first step, and then a summary."""
     draft_outcome: str | None = dataclasses.field(default=None, repr=False)
     """What `imagined` should have been, as prompts show it, if that is not `observation`."""
     gain: float | None = dataclasses.field(default=None, repr=False)
     """Of a revision that was valued: the executed action's return, less the draft's."""
     end: Tokens | None = dataclasses.field(default=None, repr=False)
-    """What was sampled after `tokens`: a stop token, or none. Not stored."""
+    log_probs: tuple[float, ...] | None = dataclasses.field(default=None, repr=False)
+    reward: float | None = dataclasses.field(default=None, repr=False)
+    done: bool | None = dataclasses.field(default=None, repr=False)
+    """These four are not stored either: two of the executed `Response`, and two of its outcome."""
+    info: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False, hash=False)
+    """A method's own values, such as ITP's `horizon`. They are stored beside the other fields."""
+
+
+STEP_FIELDS = frozenset(field.name for field in dataclasses.fields(Step))
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -69,8 +74,8 @@ class Episode:
         record["steps"] = [
             {
                 key: value
-                for key, value in step.items()
-                if value is not None and key not in _UNSTORED
+                for key, value in (step["info"] | step).items()
+                if value is not None and key not in (*_UNSTORED, "info")
             }
             for step in record["steps"]
         ]
@@ -79,11 +84,8 @@ class Episode:
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Episode":
         fields = {**record}
-        if (version := fields.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-            raise ValueError(
-                f"it has format version {version!r}; this release reads {FORMAT_VERSION}"
-            )
-        steps = tuple(Step(**{**step, **_UNSTORED}) for step in fields.pop("steps"))
+        check_version(fields.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, "It")
+        steps = tuple(map(_step, fields.pop("steps")))
         episode = cls(**fields, steps=steps)
         texts = [text for s in steps for text in (s.action, s.observation, s.thought or "")]
         if not all(isinstance(text, str) for text in [episode.initial_observation, *texts]):
@@ -91,6 +93,12 @@ class Episode:
         if not all(isinstance(step.random, bool | None) for step in steps):
             raise TypeError("`random` must be true or false")
         return _normalised(episode)
+
+
+def _step(record: dict[str, Any]) -> Step:
+    fields = {key: record[key] for key in STEP_FIELDS.intersection(record)}
+    info = {key: record[key] for key in record if key not in fields}
+    return Step(**{**fields, **_UNSTORED, "info": info})
 
 
 @dataclasses.dataclass(frozen=True, slots=True, repr=False)
@@ -159,7 +167,7 @@ def read_episodes(path: storage.Location) -> list[Episode]:
         try:
             if line.strip():
                 episodes.append(Episode.from_json(json.loads(line)))
-        except (ValueError, TypeError, KeyError, RecursionError) as error:
+        except (ValueError, TypeError, KeyError, RecursionError, UserError) as error:
             cause = shortened(repr(error), 300)
             raise UserError(f"{path}, line {number}, is not an episode: {cause}.") from error
     return episodes

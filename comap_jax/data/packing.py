@@ -1,4 +1,4 @@
-"""Packs the lessons of many episodes into updates, made of microbatches of one fixed shape."""
+"""Packs the examples of many episodes into updates, made of microbatches of one fixed shape."""
 
 import dataclasses
 import itertools
@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from comap_jax.data.batches import Batch, make_batch
-from comap_jax.data.trees import Lesson, Tree, grow
+from comap_jax.data.trees import StepExamples, Tree, grow
 
-Lessons = Sequence[Sequence[Lesson]]
+TrainingSet = Sequence[Sequence[StepExamples]]
 """By episode, then by decision step."""
 _POOL = 16  # Trees to choose from when filling a row.
 
@@ -42,10 +42,10 @@ class Packer:
     step: int | None = None
     """If given, rows are padded only to a multiple of it."""
 
-    def exact(self, episodes: Lessons, steps: int) -> Iterator[Update]:
+    def exact(self, episodes: TrainingSet, steps: int) -> Iterator[Update]:
         """Yields updates of exactly `steps` decision steps, but for the last."""
         scales = self._scales(episodes)
-        stream = ((i, lesson) for i, lessons in enumerate(episodes) for lesson in lessons)
+        stream = ((i, examples) for i, episode in enumerate(episodes) for examples in episode)
         while chunk := list(itertools.islice(stream, steps)):
             parts = itertools.groupby(chunk, key=lambda item: item[0])
             pool = [piece for _, part in parts for piece in self._grow([x for _, x in part])]
@@ -55,10 +55,10 @@ class Packer:
                 rows.append(self._fill_row(pool))
             yield self._update(rows, scales)
 
-    def filled(self, episodes: Lessons, steps: int, multiple: int) -> Iterator[Update]:
+    def filled(self, episodes: TrainingSet, steps: int, multiple: int) -> Iterator[Update]:
         """Yields updates of `steps` decision steps or more, in a `multiple` of full rows."""
         scales = self._scales(episodes)
-        stream = (piece for lessons in episodes if lessons for piece in self._grow(lessons))
+        stream = (piece for episode in episodes if episode for piece in self._grow(episode))
         pool = list(itertools.islice(stream, _POOL))
         while pool:
             rows: list[list[_Piece]] = []
@@ -67,18 +67,18 @@ class Packer:
                 pool += itertools.islice(stream, _POOL - len(pool))
             yield self._update(rows, scales)
 
-    def _scales(self, episodes: Lessons) -> dict[str, float]:
+    def _scales(self, episodes: TrainingSet) -> dict[str, float]:
         """For each term, one over its average weight in a decision step."""
         totals = dict.fromkeys(self.terms, 0.0)
-        for lesson in itertools.chain.from_iterable(episodes):
-            for example in lesson:
+        for examples in itertools.chain.from_iterable(episodes):
+            for example in examples:
                 totals[example.term] += sum(example.token_weights)
         steps = sum(map(len, episodes))
         return {term: steps / total if total else 0.0 for term, total in totals.items()}
 
-    def _grow(self, lessons: Sequence[Lesson]) -> list[_Piece]:
-        trees = grow([example for lesson in lessons for example in lesson], self.length)
-        return [_Piece(tree, len(lessons) / len(trees)) for tree in trees]
+    def _grow(self, episode: Sequence[StepExamples]) -> list[_Piece]:
+        trees = grow([example for examples in episode for example in examples], self.length)
+        return [_Piece(tree, len(episode) / len(trees)) for tree in trees]
 
     def _fill_row(self, pool: list[_Piece]) -> list[_Piece]:
         """Takes out of the pool every tree that still fits, in order."""

@@ -31,7 +31,7 @@ class Example(NamedTuple):
         return self.weights or (1.0,) * len(self.target)
 
 
-Lesson = Sequence[Example]
+StepExamples = Sequence[Example]
 """All that one decision step teaches."""
 
 

@@ -7,7 +7,8 @@ import json
 from collections.abc import Sequence
 
 from comap_jax.data.episodes import Episode, Step
-from comap_jax.evaluation.summary import Record, printable
+from comap_jax.evaluation.summary import printable
+from comap_jax.types import Record
 
 MAX_EPISODES = 50_000
 MAX_CHARACTERS = 4000
@@ -64,7 +65,8 @@ def _contents(episode: Episode) -> Record:
 
 
 def _step(step: Step) -> Record:
-    texts = {key: excerpt(text) for key in _TEXTS if (text := getattr(step, key)) is not None}
+    texts = {key: getattr(step, key, None) for key in _TEXTS}
+    texts = {k: excerpt(str(x)) for k in _TEXTS if (x := step.info.get(k, texts[k])) is not None}
     numbers = {key: f"{x:.2f}" for key in "pq" if (x := getattr(step, key)) is not None}
     return texts | numbers | {"revised": step.revised, "gain": step.gain}
 

@@ -11,7 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from comap_jax.evaluation.summary import Record, grouped, is_present
+from comap_jax.evaluation.summary import grouped, is_present
+from comap_jax.types import Record
 
 Series = Float[np.ndarray, " points"]
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from comap_jax.data.episodes import Episode
+from comap_jax.data.prompt_builder import PromptBuilder
 from comap_jax.data.tasks import tasks_hash
 from comap_jax.data.tokens import Tokens
 from comap_jax.envs.base import Environment
@@ -76,6 +77,22 @@ def delta_f1(current: str, imagined: str, real: str) -> float:
     predicted, actual = (_words(text) - _words(current) for text in (imagined, real))
     size = predicted.total() + actual.total()
     return 2 * (predicted & actual).total() / size if size else 1.0
+
+
+def imagined_f1(prompts: PromptBuilder, current: str, imagined: str, real: str) -> float:
+    """Delta-F1 of an imagined state against the whole real one, as prompts show observations."""
+    return delta_f1(prompts.shown(current), imagined, prompts.shown(real))
+
+
+def imagination(episodes: Sequence[Episode], prompts: PromptBuilder) -> dict[str, Any]:
+    """Delta-F1, over the steps that executed the very action that was imagined."""
+    scores, copies = [], []
+    for episode in episodes:
+        for seen, step in zip(observations(episode), episode.steps, strict=False):
+            if step.imagined is not None and step.draft == step.action:
+                scores.append(imagined_f1(prompts, seen, step.imagined, step.observation))
+                copies.append(imagined_f1(prompts, seen, prompts.shown(seen), step.observation))
+    return {"delta_f1": mean(scores), "copy_delta_f1": mean(copies), "delta_f1_steps": len(scores)}
 
 
 def changed_tokens(current: Tokens, following: Tokens) -> list[float]:

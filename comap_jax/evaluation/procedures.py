@@ -4,7 +4,7 @@ import collections
 import math
 from typing import NamedTuple
 
-from comap_jax.workdir import Record
+from comap_jax.types import Record
 
 MOST_DRAWN = 40
 BOX_WIDTH, BOX_HEIGHT = 280, 26

@@ -10,7 +10,8 @@ from comap_jax import storage
 from comap_jax.evaluation import charts, procedures, summary
 from comap_jax.evaluation.browser import Browser
 from comap_jax.evaluation.charts import HELD_OUT, NOT_LOSSES, POINTS_PER_STAGE, STYLE, Chart, Series
-from comap_jax.evaluation.summary import Record, grouped
+from comap_jax.evaluation.summary import grouped
+from comap_jax.types import Record
 
 __all__ = ["HELD_OUT", "NOT_LOSSES", "POINTS_PER_STAGE", "STYLE", "Chart", "Series", "write_report"]
 

@@ -43,7 +43,9 @@ class Screen:
 
     def _lines(self, step: Step) -> dict[str, Text]:
         texts = {
-            **{key: getattr(step, key) for key in ("knowledge", "foresight", "thought", "draft")},
+            **{key: str(value) for key, value in step.info.items() if isinstance(value, str)},
+            "thought": step.thought,
+            "draft": step.draft,
             "imagined": step.imagined,
             "refined": step.refined,
             "gate": _gate(step),

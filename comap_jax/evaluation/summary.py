@@ -2,8 +2,6 @@
 
 import dataclasses
 import math
-import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,8 +10,8 @@ import rich.console
 import rich.table
 from rich.text import Text
 
-from comap_jax.errors import shortened
-from comap_jax.workdir import Record
+from comap_jax.errors import printable, shortened
+from comap_jax.types import Record
 
 ABSENT = "-"
 NO_EXAMPLE = "Reflection changed no action in the evaluated episodes."
@@ -105,16 +103,6 @@ def is_present(value: Any) -> bool:
     return value is not None and not (isinstance(value, float) and math.isnan(value))
 
 
-def printable(text: object) -> str:
-    """Spells out control and other invisible characters, except the line break."""
-
-    def spelled(found: re.Match[str]) -> str:
-        hidden = unicodedata.category(found[0]) in ("Cc", "Cf", "Cs")
-        return ascii(found[0])[1:-1] if hidden else found[0]
-
-    return re.sub(r"[^\n -~]", spelled, str(text))
-
-
 def grouped(records: Iterable[Record], key: str) -> dict[str, list[Record]]:
     """Groups records by their value of `key`, in order of first appearance."""
     groups: dict[str, list[Record]] = {}
@@ -200,7 +188,7 @@ def print_summary(results: Record, example: Record | None) -> None:
         say(f"\n{table.split}: {table.group}", "bold")
         console.print(_draw_table(table))
     if example is None:
-        if results["method"] == "comap":
+        if results["labels"]:
             say(f"\n{NO_EXAMPLE}")
         return
     say("\nAn episode in which reflection changed an action", "bold")

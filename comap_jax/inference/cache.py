@@ -10,7 +10,7 @@ from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array, Bool, Float, Int
 
 from comap_jax.model import attention
-from comap_jax.model.products import on_cpu
+from comap_jax.model.matmul import on_cpu
 from comap_jax.model.sharding import TENSOR, AnyMesh, per_device, spec
 from comap_jax.model.transformer import Attend, InStack, Keys, Queries, Transformer
 

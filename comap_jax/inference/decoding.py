@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from comap_jax.inference.cache import Cache, over_slots
-from comap_jax.inference.lookup import guess
+from comap_jax.inference.prompt_lookup import guess
 from comap_jax.inference.sampling import sample
-from comap_jax.model.transformer import Transformer, Variables, head_logit, logits
+from comap_jax.model.transformer import Transformer, head_logit, logits
+from comap_jax.types import Params
 
 BURST = 32
 """The most tokens that one call of `decode` generates for a row."""
@@ -19,7 +20,7 @@ BURST = 32
 @functools.partial(jax.jit, static_argnames="model", donate_argnames="cache")
 def prefill(
     model: Transformer,
-    variables: Variables,
+    variables: Params,
     cache: Cache,
     tokens: Int[Array, "rows chunk"],
     slots: Int[Array, " rows"],
@@ -71,7 +72,7 @@ class _Progress(NamedTuple):
 @functools.partial(jax.jit, static_argnames=("model", "guesses"), donate_argnames="cache")
 def decode(
     model: Transformer,
-    variables: Variables,
+    variables: Params,
     cache: Cache,
     cursors: Cursors,
     stop_ids: Int[Array, " stops"],

@@ -12,7 +12,8 @@ from comap_jax.inference import cache, decoding
 from comap_jax.inference.requests import Costs, Generate, Reply
 from comap_jax.model.roles import for_decoding
 from comap_jax.model.sharding import TENSOR
-from comap_jax.model.transformer import Transformer, Variables
+from comap_jax.model.transformer import Transformer
+from comap_jax.types import Params
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Engine:
     def __init__(
         self,
         model: Transformer,
-        roles: Mapping[str, Variables],
+        roles: Mapping[str, Params],
         capacity: Capacity,
         stop_ids: Sequence[int],
         costs: Costs | None = None,

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from comap_jax.config import DTYPES
 from comap_jax.data.tasks import seed_of
 from comap_jax.errors import UserError, unknown
 from comap_jax.inference import scheduler
@@ -18,8 +17,10 @@ from comap_jax.inference.requests import Generate, Program
 from comap_jax.model import attention, huggingface
 from comap_jax.model.roles import for_decoding
 from comap_jax.model.tokenizer import Tokenizer, load_tokenizer
-from comap_jax.model.transformer import Transformer, Variables, logits
+from comap_jax.model.transformer import Transformer, logits
+from comap_jax.types import Params
 
+DTYPES = "float32", "bfloat16"
 _BLOCK = 64
 _MAX_SLOTS = 16
 
@@ -27,7 +28,7 @@ _MAX_SLOTS = 16
 @dataclasses.dataclass(frozen=True)
 class LanguageModel:
     model: Transformer
-    variables: Variables = dataclasses.field(repr=False)
+    variables: Params = dataclasses.field(repr=False)
     checkpoint: huggingface.Checkpoint
 
     @classmethod
@@ -43,7 +44,7 @@ class LanguageModel:
         return load_tokenizer(self.checkpoint.folder)
 
     @functools.cached_property
-    def _for_decoding(self) -> Variables:
+    def _for_decoding(self) -> Params:
         return for_decoding(self.variables)
 
     def logits(self, token_ids: Sequence[int]) -> Float[Array, "tokens vocab"]:
@@ -106,7 +107,7 @@ class LanguageModel:
 
 @functools.partial(jax.jit, static_argnames="model")
 def _logits(
-    model: Transformer, variables: Variables, tokens: Int[Array, " tokens"]
+    model: Transformer, variables: Params, tokens: Int[Array, " tokens"]
 ) -> Float[Array, "tokens vocab"]:
     attend = attention.over_trees(jnp.full((1, len(tokens)), len(tokens)), _BLOCK)
     hidden, _ = model.run(variables, tokens[None], jnp.arange(len(tokens))[None], attend)

@@ -29,6 +29,8 @@ class Generate(NamedTuple):
     """The reply starts with these tokens, which scores them."""
     tempered: bool = False
     """Its log-probabilities are those at `temperature`, which must then be above 0."""
+    purpose: str = ""
+    """What `--mode=check` counts the reply as, such as `drafts`."""
 
 
 class Reply(NamedTuple):

@@ -11,10 +11,12 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from ml_collections import ConfigDict
 
 from comap_jax import replies, storage
-from comap_jax.chat_server import (
+from comap_jax.data.plain_chat import PlainChat
+from comap_jax.errors import EnvFault, UserError, check_version
+from comap_jax.inference.requests import Costs, Generate, Reply
+from comap_jax.openai_client import (
     GREETING,
     ChatServer,
     Completion,
@@ -22,9 +24,7 @@ from comap_jax.chat_server import (
     Refused,
     request_options,
 )
-from comap_jax.data.plain_chat import PlainChat
-from comap_jax.errors import EnvFault, UserError
-from comap_jax.inference.requests import Costs, Generate, Reply
+from comap_jax.schema import ModelConfig
 from comap_jax.workdir import FORMAT_VERSION
 
 if TYPE_CHECKING:
@@ -49,9 +49,9 @@ class ServedModel:
     `settings` is the config's `model` section.
     """
 
-    def __init__(self, settings: ConfigDict, folder: storage.Location | None = None) -> None:
+    def __init__(self, settings: ModelConfig, folder: storage.Location | None = None) -> None:
         self._server = ChatServer(
-            settings.url,
+            settings.url or "",
             settings.name,
             timeout=settings.timeout,
             retries=settings.retries,
@@ -184,7 +184,6 @@ def _read(file: storage.Location) -> Completion:
         kept = msgspec.json.decode(storage.read(file), type=_Kept)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise UserError(f"{file} is damaged ({error}). Delete it to ask again.") from error
-    if kept.format_version != FORMAT_VERSION:
-        raise UserError(f"{file} has format version {kept.format_version}, not {FORMAT_VERSION}.")
+    check_version(kept.format_version, FORMAT_VERSION, file)
     # Some files hold a reply with its reasoning.
     return dataclasses.replace(kept.completion, text=replies.read(kept.completion.text).answer)

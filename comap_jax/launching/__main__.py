@@ -16,13 +16,12 @@ import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
 
-from ml_collections import ConfigDict
-
 from comap_jax import main as command_line
-from comap_jax.chat_server import checked_url
 from comap_jax.errors import UserError
 from comap_jax.launching import files, software
-from comap_jax.modes.trust import _ADDRESSES
+from comap_jax.openai_client import checked_url
+from comap_jax.runner.trust import ADDRESSES
+from comap_jax.schema import Config
 from comap_jax.workdir import Workdir
 
 
@@ -34,11 +33,12 @@ def assignments(hosts: str, checkout: Path, arguments: Sequence[str]) -> str:
         _require_here(config, extras)
     elif hosts != "image":
         delivery = files.deliver(config, checkout, hosts == "tpu", hosts == "mounted")
-        addresses = {key: config[key] for key in _ADDRESSES if config[key]}
-        for key in filter(lambda key: _is_loopback(config[key]), addresses):
+        addresses = {key: config.values[key] for key in ADDRESSES if config.values[key]}
+        for key in filter(lambda key: _is_loopback(config.values[key]), addresses):
             raise UserError(f"{key} names this machine, which the hosts will take for themselves.")
         if is_stored:  # New hosts have no record that the user has named these.
-            own = {"env.name": config.env.name} if ":" in config.env.name else {}
+            names = {key: config.values[key] for key in ("env.name", "method.name")}
+            own = {key: name for key, name in names.items() if ":" in name}
             delivery.settings.update(addresses | own)
     packages = [package for extra, package in software.DEBIAN_PACKAGES.items() if extra in extras]
     values = {
@@ -61,28 +61,30 @@ def main(argv: Sequence[str]) -> int:
                 text = assignments(hosts, Path(rest[0]).resolve(), rest[1:])
             print(text)
     except (UserError, OSError) as error:
-        return command_line._explain(error)
+        return command_line.explain(error)
     return 0
 
 
-def _config(arguments: Sequence[str], needs_bucket: bool) -> tuple[ConfigDict, bool]:
+def _config(arguments: Sequence[str], needs_bucket: bool) -> tuple[Config, bool]:
     """Reads the config as the hosts will. Also returns whether it is the workdir's."""
-    parser = command_line._parser()
+    parser = command_line.parser()
     parser.register("type", Workdir, str)  # Opening a bucket needs the gcs extra.
     args, rest = parser.parse_known_args(arguments)
     is_stored = not args.config or args.mode == "eval"
     opens = args.workdir and (is_stored or needs_bucket)
     args.workdir = Workdir(args.workdir) if opens else None
     args.distributed = True
-    command_line._several_hosts(args)
-    return command_line._subject(args, rest)[0], is_stored
+    command_line.uses_several_hosts(args)
+    return command_line.subject_of(args, rest)[0], is_stored
 
 
-def _require_here(config: ConfigDict, extras: list[str]) -> None:
+def _require_here(config: Config, extras: list[str]) -> None:
     software.require_installed(extras)
     for key, path in files.named(config).items():
         files.require_present(config, key, path)
-    if config.env.name == "webshop" and not any(Path(config.env.data_dir).glob("title_nouns.*")):
+    if config.env.name == "webshop" and not any(
+        Path(config.env.data_dir or "").glob("title_nouns.*")
+    ):
         from comap_jax.envs.webshop.nouns import load_tagger
 
         load_tagger(software.tagger(config))

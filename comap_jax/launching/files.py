@@ -4,14 +4,12 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from ml_collections import ConfigDict
-
-from comap_jax import bucket
-from comap_jax.config import PRESETS
-from comap_jax.envs.custom.loading import home
 from comap_jax.errors import UserError
 from comap_jax.model.names import local_folder
-from comap_jax.modes.inputs import _env_options
+from comap_jax.plugins import home
+from comap_jax.runner.inputs import env_options
+from comap_jax.schema import Config, Key
+from comap_jax.storage import gcs
 
 MAX_GIB = 20
 _CONTENTS = {
@@ -21,8 +19,6 @@ _CONTENTS = {
     "webshop": ["items_shuffle*.json*", "items_ins_v2*.json*"],
 }
 """What `env.data_dir` must hold."""
-_SENDABLE = "env.data_dir", "env.cache_dir", "data.demonstrations", "model.name", "proplay.embedder"
-"""The keys whose paths may differ from one start of a run to the next."""
 
 
 class Delivery(NamedTuple):
@@ -32,28 +28,29 @@ class Delivery(NamedTuple):
     """The values that point the config at them."""
 
 
-def named(config: ConfigDict) -> dict[str, Path]:
+def named(config: Config) -> dict[str, Path]:
     """Returns the paths that the run reads, by their keys."""
     env = config.env
     if not env.data_dir and (env.name in ("webshop", "toolbench") or env.scheme == "eto"):
         raise UserError(f"{env.name} needs its files. Name their folder in env.data_dir.")
-    paths = {key: config[key] for key in ("env.data_dir", "env.cache_dir", "init_from")}
-    if config.data.demonstrations != "expert":
-        paths["data.demonstrations"] = config.data.demonstrations
-    if not config.model.url and config.model.name not in PRESETS:
-        paths["model.name"] = _folder(config.model.name)
-    if config.method.name == "proplay" and config.proplay.embedder != "words":
-        paths["proplay.embedder"] = _folder(config.proplay.embedder)
+    paths = {
+        name: _folder(value) if "hub" in key.marks else value
+        for name, key in config.keys.items()
+        if "path" in key.marks and not name.endswith(".code_dir")
+        if (value := config.values[name]) not in (None, key.default)
+        if "hub" not in key.marks
+        or (os.sep in value and (name != "model.name" or not config.model.url))
+    }
     if env.name == "toolbench":
-        paths["tools_dir"] = _env_options(env).get("tools_dir")
+        paths["tools_dir"] = env_options(env).get("tools_dir")
     return {
         key: Path(path).expanduser().absolute()
         for key, path in paths.items()
-        if path and not str(path).startswith(bucket.SCHEME)
+        if path and not str(path).startswith(gcs.SCHEME)
     }
 
 
-def require_present(config: ConfigDict, key: str, path: Path) -> None:
+def require_present(config: Config, key: str, path: Path) -> None:
     if not path.exists():
         raise UserError(f"{key} is {path}, which does not exist.")
     for pattern in _CONTENTS.get(config.env.name, ()) if key == "env.data_dir" else ():
@@ -61,7 +58,7 @@ def require_present(config: ConfigDict, key: str, path: Path) -> None:
             raise UserError(f"env.data_dir, {path}, holds no {pattern} for {config.env.name}.")
 
 
-def deliver(config: ConfigDict, checkout: Path, sends: bool, mounted: bool) -> Delivery:
+def deliver(config: Config, checkout: Path, sends: bool, mounted: bool) -> Delivery:
     """Plans for hosts that have the checkout's package and `configs/`, and run in its root.
 
     Args:
@@ -70,7 +67,9 @@ def deliver(config: ConfigDict, checkout: Path, sends: bool, mounted: bool) -> D
         sends: Whether other files can be sent along.
         mounted: Whether the hosts have files of their own, which cannot be checked from here.
     """
-    delivery = Delivery({}, _code_folder(config, checkout, mounted))
+    delivery = Delivery({}, {})
+    for section in "env", "method":
+        delivery.settings.update(_code_folder(config, section, checkout, mounted))
     for key, path in named(config).items():
         if mounted and not (path.exists() and path.is_relative_to(Path.cwd())):
             continue
@@ -78,7 +77,7 @@ def deliver(config: ConfigDict, checkout: Path, sends: bool, mounted: bool) -> D
         if path.is_relative_to(checkout / "configs"):
             if key != "tools_dir":  # It is inside env.options, and stays as it was given.
                 delivery.settings[key] = str(path.relative_to(checkout))
-        elif sends and key in _SENDABLE:
+        elif sends and _may_move(config.keys.get(key)):
             delivery.settings[key] = f"files/{key}/{path.name}"
             delivery.copies[delivery.settings[key]] = path
         else:
@@ -91,14 +90,20 @@ def deliver(config: ConfigDict, checkout: Path, sends: bool, mounted: bool) -> D
     return delivery
 
 
-def _code_folder(config: ConfigDict, checkout: Path, mounted: bool) -> dict[str, str]:
-    """Refuses a user's environment whose module the hosts will not have."""
-    module, is_own, _ = config.env.name.partition(":")
+def _may_move(key: Key | None) -> bool:
+    """Whether its path may differ from one start of a run to the next."""
+    return key is not None and ("runtime" in key.marks or "fingerprinted" in key.marks)
+
+
+def _code_folder(config: Config, section: str, checkout: Path, mounted: bool) -> dict[str, str]:
+    """Refuses a user's environment or method whose module the hosts will not have."""
+    name = config.values[f"{section}.name"]
+    module, is_own, _ = name.partition(":")
     if not is_own or module.startswith("comap_jax."):
         return {}
-    folder = home(config.env.name, config.env.code_dir)
+    folder = home(name, config.values[f"{section}.code_dir"])
     if folder and Path(folder, *module.split(".")).is_relative_to(checkout / "configs"):
-        return {"env.code_dir": os.path.relpath(folder, checkout)}
+        return {f"{section}.code_dir": os.path.relpath(folder, checkout)}
     if mounted and not (folder and Path(folder).is_relative_to(Path.cwd())):
         return {}
     raise UserError(f"The hosts will not find the module {module}. Put it in configs/.")

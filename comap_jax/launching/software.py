@@ -6,32 +6,31 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from ml_collections import ConfigDict
-
+from comap_jax.config import method_of
 from comap_jax.errors import UserError, missing_extra
-from comap_jax.modes.inputs import _env_options
+from comap_jax.runner.inputs import env_options
+from comap_jax.schema import Config
 
 DEBIAN_PACKAGES = {"scienceworld": "default-jre-headless", "alfworld": "build-essential"}
 """By extra. ALFWorld's official engine is compiled as it is installed."""
 
 
-def extras(config: ConfigDict) -> list[str]:
+def extras(config: Config) -> list[str]:
     env = config.env
     needed = {
         "alfworld": env.name == "alfworld" and env.engine == "official",
         "data": config.data.demonstrations != "expert" and _may_be_dataset(config),
-        "proplay": config.method.name == "proplay" and config.proplay.embedder != "words",
         "scienceworld": env.name == "scienceworld",
         "webshop": env.name == "webshop" or (env.name, env.game) == ("agentgym", "webshop"),
     }
-    return [extra for extra, is_needed in needed.items() if is_needed]
+    return sorted([*filter(needed.get, needed), *method_of(config).extras(config)])
 
 
-def tagger(config: ConfigDict) -> str:
+def tagger(config: Config) -> str:
     """Returns the spaCy model that WebShop falls back on, and nothing for other environments."""
     if config.env.name != "webshop":
         return ""
-    return str(_env_options(config.env).get("tagger", "en_core_web_sm"))
+    return str(env_options(config.env).get("tagger", "en_core_web_sm"))
 
 
 def require_installed(names: Sequence[str]) -> None:
@@ -44,5 +43,5 @@ def require_installed(names: Sequence[str]) -> None:
         raise UserError("ScienceWorld needs Java, and there is no `java` on the PATH.")
 
 
-def _may_be_dataset(config: ConfigDict) -> bool:
+def _may_be_dataset(config: Config) -> bool:
     return not Path(config.data.demonstrations).is_file()

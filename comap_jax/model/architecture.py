@@ -2,6 +2,15 @@
 
 import dataclasses
 
+PRESETS = {
+    "scratch-micro": dict(width=32, mlp_width=64, layers=2, heads=2, kv_heads=1, head_width=16),
+    "scratch-tiny": dict(width=64, mlp_width=128, layers=4, heads=4, kv_heads=4, head_width=16),
+    "scratch-small": dict(width=96, mlp_width=192, layers=4, heads=3, kv_heads=3, head_width=32),
+    "scratch-matcher": dict(width=96, mlp_width=192, layers=4, heads=3, kv_heads=3, head_width=32),
+    "scratch-copier": dict(width=64, mlp_width=128, layers=3, heads=2, kv_heads=2, head_width=64),
+}
+"""The models that start from random weights."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Llama3Rope:

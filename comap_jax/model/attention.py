@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from comap_jax.model.products import dot
+from comap_jax.model.matmul import dot
 from comap_jax.model.sharding import ROWS, TENSOR, per_device
 from comap_jax.model.transformer import Attend, Keys, Queries
 

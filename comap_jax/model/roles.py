@@ -5,13 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
-from comap_jax.model.products import on_cpu
-from comap_jax.model.transformer import Variables
+from comap_jax.model.matmul import on_cpu
+from comap_jax.types import Params
 
 _WORTH_TRANSPOSING = range(2**24, 2**31)  # Bytes: past a CPU's cache, and cheap to hold per role.
 
 
-def split(params: Variables, lora_rank: int, seed: int) -> tuple[Variables, Variables]:
+def split(params: Params, lora_rank: int, seed: int) -> tuple[Params, Params]:
     """Returns the frozen collections that all roles share, and a new role's own, in float32.
 
     `{**frozen, **role}` are the variables of a `Transformer`. A role is a head and LoRA adapters
@@ -32,7 +32,7 @@ def split(params: Variables, lora_rank: int, seed: int) -> tuple[Variables, Vari
     return {"params": params}, {"lora": traverse_util.unflatten_dict(adapters), "head": head}
 
 
-def for_decoding(variables: Variables, lora_scale: float = 1.0) -> Variables:
+def for_decoding(variables: Params, lora_scale: float = 1.0) -> Params:
     """On a CPU, returns a copy that decodes about twice as fast.
 
     Each matrix is transposed, and in float32 its adapter is added to it. In bfloat16 that would

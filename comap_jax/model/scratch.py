@@ -13,10 +13,10 @@ from jaxtyping import Float
 from tokenizers import decoders, normalizers
 from tokenizers.pre_tokenizers import ByteLevel
 
-from comap_jax.config import PRESETS
-from comap_jax.model.architecture import Architecture
+from comap_jax.model.architecture import PRESETS, Architecture
 from comap_jax.model.tokenizer import Tokenizer
-from comap_jax.model.transformer import Transformer, Variables
+from comap_jax.model.transformer import Transformer
+from comap_jax.types import Params
 
 MAX_PIECES = 4096
 
@@ -74,7 +74,7 @@ def architecture(preset: str, tokenizer: Tokenizer) -> Architecture:
 
 def initial_params(
     arch: Architecture, tokenizer: Tokenizer, seed: int, matching: bool = False
-) -> Variables:
+) -> Params:
     """Draws the `params` collection.
 
     With `matching`, each head starts by attending to tokens like its own, and copying them. From
@@ -82,7 +82,7 @@ def initial_params(
     """
     token = jnp.zeros((1, 1), jnp.int32)
 
-    def init(key: jax.Array) -> Variables:
+    def init(key: jax.Array) -> Params:
         return dict(Transformer(arch).init(key, token, token, lambda q, k, v, cache: (q, cache)))
 
     params = jax.jit(init)(jax.random.key(seed, impl="rbg"))["params"]

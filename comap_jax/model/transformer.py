@@ -17,9 +17,9 @@ from jaxtyping import Array, Float, Int
 
 from comap_jax.model import sharding
 from comap_jax.model.architecture import Architecture
-from comap_jax.model.products import dot, dot_rows, dot_thin
+from comap_jax.model.matmul import dot, dot_rows, dot_thin
+from comap_jax.types import Params
 
-Variables = dict[str, Any]
 Queries = Float[Array, "rows tokens heads head_width"]
 Keys = Float[Array, "rows tokens kv_heads head_width"]
 Hidden = Float[Array, "rows tokens width"]
@@ -178,7 +178,7 @@ class Transformer(nn.Module):
         stacks = {name: v[STACK] for name, v in self.variables.items() if STACK in v}
         keys = {"dropout": self.make_rng("dropout")} if self.has_rng("dropout") else {}
 
-        def layer(carry: tuple[Hidden, Any], xs: tuple[Array, Variables]) -> tuple[Any, None]:
+        def layer(carry: tuple[Hidden, Any], xs: tuple[Array, Params]) -> tuple[Any, None]:
             (x, cache), (i, variables) = carry, xs
             rngs = {name: jax.random.fold_in(key, i) for name, key in keys.items()}
             x, (cache, _) = block.apply(variables, x, angles, InStack(cache, i), rngs=rngs)
@@ -187,16 +187,16 @@ class Transformer(nn.Module):
         return jax.lax.scan(layer, (x, cache), (jnp.arange(self.arch.layers), stacks))[0]
 
     @nn.nowrap
-    def run(self, variables: Variables, *args: Any, **options: Any) -> tuple[Hidden, list[Any]]:
+    def run(self, variables: Params, *args: Any, **options: Any) -> tuple[Hidden, list[Any]]:
         """`apply`, with the type that it has here."""
         variables = self.lay_out(variables) if self.scan else variables
         return cast(tuple[Hidden, list[Any]], self.apply(variables, *args, **options))
 
     @nn.nowrap
-    def lay_out(self, variables: Variables) -> Variables:
+    def lay_out(self, variables: Params) -> Params:
         """Returns weights as they are used: matrices in `dtype`, and layers stacked for `scan`."""
 
-        def collection(weights: Variables) -> Variables:
+        def collection(weights: Params) -> Params:
             if STACK in weights:
                 return weights
             weights = jax.tree.map(lambda x: x.astype(self.dtype) if x.ndim > 1 else x, weights)
@@ -208,12 +208,12 @@ class Transformer(nn.Module):
         return sharding.constrain_weights({k: collection(v) for k, v in variables.items()})
 
 
-def unembedding(variables: Variables) -> Float[Array, "vocab width"]:
+def unembedding(variables: Params) -> Float[Array, "vocab width"]:
     params = variables["params"]
     return params.get("unembedding", params["embedding"])
 
 
-def logits(variables: Variables, hidden: Float[Array, "*n width"]) -> Float[Array, "*n vocab"]:
+def logits(variables: Params, hidden: Float[Array, "*n width"]) -> Float[Array, "*n vocab"]:
     """The action head: next-token logits, in float32."""
     return logits_from(unembedding(variables), hidden)
 
@@ -224,7 +224,7 @@ def logits_from(
     return dot_rows(hidden, table.astype(hidden.dtype), out=jnp.float32)
 
 
-def head_logit(variables: Variables, hidden: Float[Array, "*n width"]) -> Float[Array, "*n"]:
+def head_logit(variables: Params, hidden: Float[Array, "*n width"]) -> Float[Array, "*n"]:
     """The scalar head: a linear function of the hidden state, in float32."""
     head = variables["head"]
     return dot("...d,d->...", hidden.astype(jnp.float32), head["weight"]) + head["bias"]

@@ -1,1 +1,1 @@
-"""One file for each `--mode`, and the runner that takes a method through its stages."""
+"""One file or folder for each `--mode`."""

@@ -1,10 +1,11 @@
-"""`--mode=compare`: prints the table of some runs, and writes it as files. It imports no JAX."""
+"""`--mode=compare`: prints the table of some runs, and writes it as files."""
 
 from collections.abc import Sequence
 
 from comap_jax import storage
 from comap_jax.errors import UserError
 from comap_jax.evaluation.comparison import grid, runs, writing
+from comap_jax.runner.stored import read_plan
 from comap_jax.storage import Location
 
 _CSV = "comparison.csv"
@@ -24,7 +25,7 @@ def run(folders: Sequence[str], output: str | None, reference: str | None) -> No
     target = storage.locate(output) if output else None
     if target:
         check_output(target)
-    comparison = grid.compare(runs.find(folders), reference)
+    comparison = grid.compare(runs.find(folders, read_plan), reference)
     writing.show(comparison)
     if target:
         from comap_jax.evaluation.comparison.plots import plots

@@ -5,8 +5,6 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ml_collections import ConfigDict
-
 from comap_jax import storage
 from comap_jax.data import dataset
 from comap_jax.data.demonstrations import expert_demonstrations
@@ -14,10 +12,11 @@ from comap_jax.data.episodes import Episode
 from comap_jax.data.importing.files import read_entries
 from comap_jax.data.importing.importer import import_entries
 from comap_jax.errors import UserError
-from comap_jax.modes import inputs
+from comap_jax.runner import inputs
+from comap_jax.schema import Config
 
 
-def run(config: ConfigDict, output: str, source: str | None, skip_bad: bool) -> None:
+def run(config: Config, output: str, source: str | None, skip_bad: bool) -> None:
     if "://" in output:
         raise UserError(f"--output must be a local folder, not {output}. Copy it there afterwards.")
     folder = Path(output).expanduser().resolve()
@@ -33,7 +32,7 @@ def run(config: ConfigDict, output: str, source: str | None, skip_bad: bool) -> 
     print(_summary(config, folder, splits))
 
 
-def _demonstrate(config: ConfigDict, folder: Path) -> dict[str, list[Episode]]:
+def _demonstrate(config: Config, folder: Path) -> dict[str, list[Episode]]:
     with contextlib.closing(inputs.open_env(config, ["train"])) as env:
         if not env.has_expert:
             raise UserError(f"{env.name} has no expert. Give your own episodes with --source.")
@@ -43,7 +42,7 @@ def _demonstrate(config: ConfigDict, folder: Path) -> dict[str, list[Episode]]:
 
 
 def _import(
-    config: ConfigDict, folder: Path, source: storage.Location, skip_bad: bool
+    config: Config, folder: Path, source: storage.Location, skip_bad: bool
 ) -> dict[str, list[Episode]]:
     entries, name = read_entries(source), source.name
     if dataset.is_folder(source) and dataset.read_metadata(source).source == dataset.EXPERT:
@@ -66,7 +65,7 @@ def _import(
     return splits
 
 
-def _summary(config: ConfigDict, folder: Path, splits: Mapping[str, Sequence[Episode]]) -> str:
+def _summary(config: Config, folder: Path, splits: Mapping[str, Sequence[Episode]]) -> str:
     lines = [f"Wrote {folder}."]
     for split, episodes in splits.items():
         steps, won = sum(len(e.steps) for e in episodes), sum(e.success for e in episodes)

@@ -2,19 +2,17 @@
 
 import contextlib
 
-from ml_collections import ConfigDict
-
-from comap_jax.modes import inputs, process, report
+from comap_jax.modes import report
+from comap_jax.runner import inputs, loop, process
+from comap_jax.schema import Config
 from comap_jax.workdir import Workdir
 
 
-def run(config: ConfigDict, workdir: Workdir) -> None:
-    inputs.finished_stage(workdir)
+def run(config: Config, workdir: Workdir) -> None:
+    workdir.finished_stage()
     with contextlib.closing(inputs.open_env(config, config.eval.splits)) as env:
         inputs.check_unchanged(workdir, inputs.fingerprints(config, env, training=False))
-        with process.taking_part(config, workdir) as leads:
-            from comap_jax.modes import runner
-
-            runner.evaluate(config, env, workdir)
-            if leads:
-                report.run(config, workdir)
+        with process.locked_run(config, workdir) as is_primary:
+            loop.evaluate(config, env, workdir)
+            if is_primary:
+                report.run(workdir)

@@ -1,99 +1,78 @@
 """`--mode=play`: one task on the terminal, played by a run's agent or by you. It writes nothing."""
 
 import contextlib
+import dataclasses
 import difflib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from ml_collections import ConfigDict
-
-from comap_jax.config import resolve
-from comap_jax.data.episodes import Step
+from comap_jax.data.prompt_builder import PromptBuilder
 from comap_jax.data.tasks import fixed_subset
-from comap_jax.data.transcript import Transcript, as_shown
 from comap_jax.envs import Environment, Game
 from comap_jax.errors import UserError
 from comap_jax.evaluation.screen import Screen
-from comap_jax.modes import inputs, process
+from comap_jax.runner import inputs, loop, process
+from comap_jax.runner.interactive import InteractiveAgent
+from comap_jax.schema import Config
 from comap_jax.workdir import Workdir
-
-if TYPE_CHECKING:
-    from comap_jax.methods.comap.trained import TrainedAgent
 
 _HELP = "Type an action. An empty line lets the agent act, ? lists the actions, and Ctrl-D ends."
 
 
-def run(config: ConfigDict, workdir: Workdir, task: str | None, manual: bool) -> None:
-    stage, config = inputs.finished_stage(workdir), resolve(config, {"eval.controls": False})
-    if manual:
-        inputs.require_comap(config, "--manual")
+def run(config: Config, workdir: Workdir, task: str | None, manual: bool) -> None:
+    stage = workdir.finished_stage()
     with contextlib.closing(inputs.open_env(config, () if task else config.eval.splits[:1])) as env:
         inputs.check_unchanged(workdir, inputs.fingerprints(config, env, training=False))
-        split, task = _find(env, config, task)
+        task = _find(env, config, task)
         process.prepare(config)
-        from comap_jax.methods.comap.stages import Comap
-        from comap_jax.modes import runner
-
-        method, state = runner.reopen(config, env, workdir, stage)
-        screen = Screen(lambda text: as_shown(env, config.prompt, text))
-        title = f"Task {task}, with {config.method.name} after {stage}"
-        if isinstance(method, Comap):
-            with contextlib.closing(env.start(task)) as game:
-                screen.begin(title, game.observation, _HELP if manual else "")
-                agent, limit = runner.by_hand(method, state), method.harness.max_steps
-                typed = _typed(method.transcript, game, screen) if manual else None
-                _play(agent, game, limit, screen, typed, reflects=stage != "warm_start")
-        else:  # Other methods have no single step to call, so their episode is shown afterwards.
-            _, (episode,) = method.evaluate(state, split, [task])
-            screen.begin(title, episode.initial_observation)
-            for step in episode.steps:
-                screen.step(step)
-            screen.end(episode.success, episode.reward)
+        method, params = loop.reopen(config, env, workdir, stage)
+        screen, title = (
+            Screen(method.prompts.shown),
+            f"Task {task}, with {config.method.name} after {stage}",
+        )
+        with (
+            contextlib.closing(InteractiveAgent(method, params)) as agent,
+            contextlib.closing(env.start(task)) as game,
+        ):
+            screen.begin(title, game.observation, _HELP if manual else "")
+            typed = _typed(method.prompts, game, screen) if manual else None
+            _play(agent, game, method.harness.max_steps, screen, typed)
 
 
-def _find(env: Environment, config: ConfigDict, task: str | None) -> tuple[str, str]:
-    """Returns a split and one of its tasks."""
+def _find(env: Environment, config: Config, task: str | None) -> str:
     first = config.eval.splits[0]
     if task is None:
-        return first, fixed_subset(env.tasks(first), config.eval.max_episodes)[0]
-    for split in env.splits:
-        if task in env.tasks(split):
-            return split, task
+        return fixed_subset(env.tasks(first), config.eval.max_episodes)[0]
+    if any(task in env.tasks(split) for split in env.splits):
+        return task
     known = env.tasks(first)
     (nearest,) = difflib.get_close_matches(task, known[:1000], n=1, cutoff=0)
     raise UserError(f"{env.name} has no task {task!r}. Its ids are like {nearest!r}.")
 
 
 def _play(
-    agent: "TrainedAgent",
-    game: Game,
-    limit: int,
-    screen: Screen,
-    typed: Iterator[str] | None,
-    reflects: bool,
+    agent: InteractiveAgent, game: Game, limit: int, screen: Screen, typed: Iterator[str] | None
 ) -> None:
+    """Shows what the world model expects, also of an action for which the agent did not ask it."""
     agent.reset(game.observation)
     reward = 0.0
     for _ in range(limit):
         if (action := next(typed, None) if typed else "") is None:
             return
-        if action or not reflects:
-            action = action or agent.draft()
-            imagined, outcome = agent.imagine(action), game.step(action)
-            agent.observe(outcome.observation, action)
-            screen.step(Step(action, outcome.observation, imagined=imagined))
-        else:
-            outcome = game.step(agent.act())
-            screen.step(agent.observe(outcome.observation))
+        action, before = action or agent.act(), agent.fork()
+        outcome = game.step(action)
+        step = agent.observe(outcome.observation, action)
+        if step.imagined is None and step.draft is None and before.can_imagine:
+            step = dataclasses.replace(step, imagined=before.imagine(action))
+        screen.step(step)
         reward += outcome.reward
         if outcome.done:
             break
     screen.end(outcome.success, reward)
 
 
-def _typed(transcript: Transcript, game: Game, screen: Screen) -> Iterator[str]:
+def _typed(prompts: PromptBuilder, game: Game, screen: Screen) -> Iterator[str]:
     """Yields each typed action as the game spells it, or an empty one, until the input ends."""
-    env = transcript.env
+    env = prompts.env
     with contextlib.suppress(EOFError):
         while True:
             if (line := input("> ").strip()) == "?":
@@ -101,6 +80,6 @@ def _typed(transcript: Transcript, game: Game, screen: Screen) -> Iterator[str]:
                 screen.say("\n".join(actions))
                 continue
             try:
-                yield line and transcript.say(env.command(line)).action
+                yield line and prompts.encode_action(env.command(line)).action
             except UserError as too_long:
                 screen.say(str(too_long))

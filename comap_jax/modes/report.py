@@ -2,22 +2,20 @@
 
 import sys
 
-from ml_collections import ConfigDict
-
 from comap_jax import migrations
 from comap_jax.data.episodes import Episode, read_episodes
 from comap_jax.errors import UserError
-from comap_jax.modes import inputs
-from comap_jax.workdir import Record, Workdir
+from comap_jax.evaluation.browser import Browser
+from comap_jax.evaluation.report import write_report
+from comap_jax.evaluation.summary import print_summary, stage_title
+from comap_jax.types import Record
+from comap_jax.workdir import Workdir
 
 
-def run(config: ConfigDict, workdir: Workdir) -> None:
+def run(workdir: Workdir) -> None:
     """A damaged file of episodes is named and left out: the figures do not depend on it."""
-    from comap_jax.evaluation.browser import Browser
-    from comap_jax.evaluation.report import write_report
-    from comap_jax.evaluation.summary import print_summary, stage_title
-
-    inputs.finished_stage(workdir)
+    workdir.read_manifest()
+    workdir.finished_stage()
     results, browser, example = workdir.read_results() or {}, Browser(), None
     for record in reversed(results["evaluations"]):
         name = f"{stage_title(record)}, {record['split']}"

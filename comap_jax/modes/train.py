@@ -1,23 +1,23 @@
 """`--mode=train`: runs a config into a workdir, or resumes the run that it holds."""
 
-from ml_collections import ConfigDict
-
-from comap_jax.modes import inputs, process, report, trust
+from comap_jax.modes import report
+from comap_jax.runner import inputs, loop, process, stored, trust
+from comap_jax.schema import Config
 from comap_jax.workdir import Workdir
 
 
-def run(config: ConfigDict, workdir: Workdir) -> None:
-    workdir.check_usable(config)
-    if config.init_from and not workdir.finished_stages():
-        inputs.origin(config)
+def run(config: Config, workdir: Workdir) -> None:
+    stored.check_usable(workdir, config)
+    if not workdir.finished_stages():
+        stored.origin(config)
+    # An earlier release admitted other demonstrations. A finished run no longer reads them.
+    is_settled = stored.is_finished(workdir) and "plan" not in workdir.read_manifest()
     with inputs.for_training(config) as env:
-        trust.record(config)
-        fingerprints = inputs.fingerprints(config, env, training=True)
-        with process.taking_part(config, workdir) as leads:
-            workdir.check_usable(config)  # Again: another run may have come and gone meanwhile.
+        trust.record(config.values)
+        fingerprints = inputs.fingerprints(config, env, training=not is_settled)
+        with process.locked_run(config, workdir) as is_primary:
+            stored.check_usable(workdir, config)  # Another run may have come and gone meanwhile.
             inputs.check_unchanged(workdir, fingerprints)
-            from comap_jax.modes import runner
-
-            runner.train(config, env, workdir, fingerprints)
-            if leads:
-                report.run(config, workdir)
+            loop.train(config, env, workdir, fingerprints)
+            if is_primary:
+                report.run(workdir)

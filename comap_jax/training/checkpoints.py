@@ -11,22 +11,19 @@ from flax import traverse_util
 
 from comap_jax import storage
 from comap_jax.errors import UserError, causes, explained, is_bad_path
-from comap_jax.model.transformer import Variables
-
-State = dict[str, Variables]
-"""Weights, by role."""
+from comap_jax.types import RoleParams
 
 # TensorStore and XLA name their status only in the message.
 _OUTAGE = re.compile(r"\b(ABORTED|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|UNAVAILABLE):|\bEIO\b")
 
 
-def save(folder: storage.Location, state: State) -> None:
+def save(folder: storage.Location, state: RoleParams) -> None:
     """A checkpoint that was cut short is never taken for a whole one."""
     with writing(folder), ocp.StandardCheckpointer() as checkpointer:
         checkpointer.save(storage.absolute(folder), state, force=True)
 
 
-def restore(folder: storage.Location, like: State) -> State:
+def restore(folder: storage.Location, like: RoleParams) -> RoleParams:
     """Reads a state with the shapes and shardings of `like`, whichever mesh it was saved from."""
     first = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
 

@@ -34,7 +34,7 @@ def join(coordinator: str | None, count: int | None, index: int | None, heartbea
     )
 
 
-def leads() -> bool:
+def is_primary() -> bool:
     """Whether this is the host that writes the run's results."""
     return global_state.process_id == 0
 

@@ -13,8 +13,9 @@ from comap_jax.data.batches import Batch, Weights
 from comap_jax.data.tokens import Tokens
 from comap_jax.model import sharding
 from comap_jax.model.sharding import TENSOR
-from comap_jax.model.transformer import Hidden, Variables, head_logit, logits_from, unembedding
+from comap_jax.model.transformer import Hidden, head_logit, logits_from, unembedding
 from comap_jax.training.chunks import Each, map_wanted
+from comap_jax.types import Params
 
 Scalar = Float[Array, ""]
 Logits = Float[Array, "*n vocab"]
@@ -55,8 +56,8 @@ class Choosing(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Reading:
-    """A batch as the student has read it, and the teacher, if there is one.
+class ModelOutputs:
+    """Outputs of the forward pass on one batch: the student's, and the teacher's if any.
 
     The hidden states are those that predict each target. Logits are formed from them `chunk`
     targets at a time, and never kept: the vocabulary can be 152,000 wide.
@@ -64,17 +65,17 @@ class Reading:
 
     batch: Batch
     chunk: int
-    student: tuple[Variables, Hidden]
-    teacher: tuple[Variables, Hidden] | None = None
+    student: tuple[Params, Hidden]
+    teacher: tuple[Params, Hidden] | None = None
     totals: Any = None
-    """For a `Coupled` objective: its sums, added up over all the microbatches of the update."""
+    """For a `SequenceLevelLoss`: its sums over all the microbatches of the update."""
 
     def nll(self, *terms: str) -> dict[str, Scalar]:
         """The mean negative log-likelihood of each term's targets."""
         variables, hidden = self.student
         return self._means(terms, _nll, unembedding(variables), hidden, self.batch.targets)
 
-    def at_temperature(self, temperature: float) -> "Reading":
+    def at_temperature(self, temperature: float) -> "ModelOutputs":
         """Divides the student's logits, which are linear in its hidden states."""
         variables, hidden = self.student
         return dataclasses.replace(self, student=(variables, hidden / temperature))
@@ -162,17 +163,17 @@ class Objective(Protocol):
     def terms(self) -> tuple[str, ...]:
         """The names that its examples may have."""
 
-    def __call__(self, reading: Reading) -> tuple[Scalar, dict[str, Scalar]]:
+    def __call__(self, outputs: ModelOutputs) -> tuple[Scalar, dict[str, Scalar]]:
         """Returns the loss, and its terms."""
 
 
 @runtime_checkable
-class Coupled(Objective, Protocol):
-    """A loss of sums over whole lessons, which may be too long for one microbatch.
+class SequenceLevelLoss(Objective, Protocol):
+    """A loss of sums over whole episodes, which may be too long for one microbatch.
 
-    An update is read twice: for the sums, and then for the gradient. It holds whole lessons, and
-    each target is tagged with the place of its lesson in the update.
+    An update is read twice: for the sums, and then for the gradient. Each `StepExamples` makes one
+    sum, and each target is tagged with the place of its sum in the update.
     """
 
-    def sums(self, reading: Reading) -> Any:
-        """Returns this microbatch's share of `Reading.totals`."""
+    def sums(self, outputs: ModelOutputs) -> Any:
+        """Returns this microbatch's share of `ModelOutputs.totals`."""

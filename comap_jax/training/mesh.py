@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
-from ml_collections import ConfigDict
+from jax.sharding import AxisType, Mesh, NamedSharding
 
 from comap_jax.errors import UserError
 from comap_jax.model import sharding
 from comap_jax.model.sharding import DATA, FSDP, ROWS, TENSOR, AnyMesh, Tree
-from comap_jax.model.transformer import Transformer, Variables
+from comap_jax.model.transformer import Transformer
+from comap_jax.schema import MeshConfig
+from comap_jax.types import Params
 
 Shape = tuple[int, int, int]
 """The sizes of the data, FSDP and tensor axes."""
@@ -25,14 +26,14 @@ def make_mesh(devices: Sequence[jax.Device] | None = None, shape: Shape = (-1, 1
 
 
 def choose_shape(
-    settings: ConfigDict, kv_heads: int, platform: str, devices: int, per_host: int
+    settings: MeshConfig, kv_heads: int, platform: str, devices: int, per_host: int
 ) -> Shape:
     """Fills in the axes that the config's `mesh` section leaves open, so as to use every device.
 
     An update is only a row or two of trees, so accelerators split heads before they split rows:
     GPUs within a host, and TPUs across hosts too.
     """
-    sizes = {axis: settings[axis] for axis in (DATA, FSDP, TENSOR)}
+    sizes = {axis: getattr(settings, axis) for axis in (DATA, FSDP, TENSOR)}
 
     def spare() -> int:
         return max(devices // math.prod(filter(None, sizes.values())), 1)
@@ -63,10 +64,6 @@ def by_rows(mesh: AnyMesh) -> NamedSharding:
     return NamedSharding(mesh, sharding.spec(mesh, [ROWS]))
 
 
-def everywhere(mesh: AnyMesh) -> NamedSharding:
-    return NamedSharding(mesh, PartitionSpec())
-
-
 def split_rows(mesh: Mesh, batch: Tree) -> Tree:
     """Every host holds the whole batch, and gives its own devices their rows."""
     return jax.tree.map(
@@ -74,11 +71,7 @@ def split_rows(mesh: Mesh, batch: Tree) -> Tree:
     )
 
 
-def on_first_device(variables: Variables) -> Variables:
-    return jax.device_put(variables, jax.local_devices()[0])
-
-
-def hand_over(model: Transformer, variables: Variables, mesh: Mesh, local: Mesh) -> Variables:
+def reshard_for_rollout(model: Transformer, variables: Params, mesh: Mesh, local: Mesh) -> Params:
     """Gives each host a whole copy of weights from the training mesh. All hosts call it in step."""
     variables = laid_out(model, sharding.place(mesh, variables), mesh)
     copies = _mesh(mesh.devices.reshape(-1, *local.devices.shape), "copies", FSDP, TENSOR)
@@ -91,10 +84,10 @@ def hand_over(model: Transformer, variables: Variables, mesh: Mesh, local: Mesh)
     return jax.tree.map(own_copy, sharding.place(copies, variables), targets)
 
 
-def laid_out(model: Transformer, variables: Variables, mesh: Mesh) -> Variables:
+def laid_out(model: Transformer, variables: Params, mesh: Mesh) -> Params:
     """`model.lay_out` for weights on a mesh. Those that it would not change are not copied."""
 
-    def kinds(tree: Variables) -> Variables:
+    def kinds(tree: Params) -> Params:
         return jax.tree.map(lambda x: x.dtype, tree)
 
     with jax.set_mesh(mesh):
@@ -103,7 +96,7 @@ def laid_out(model: Transformer, variables: Variables, mesh: Mesh) -> Variables:
 
 
 @functools.partial(jax.jit, static_argnames="model")
-def _lay_out(model: Transformer, variables: Variables) -> Variables:
+def _lay_out(model: Transformer, variables: Params) -> Params:
     return model.lay_out(variables)
 
 

@@ -4,26 +4,26 @@ import math
 
 import jax
 import optax
-from ml_collections import ConfigDict
 
-from comap_jax.model.transformer import Variables
+from comap_jax.schema import OptimizerConfig
+from comap_jax.types import Params
 
 _TRAPEZOID_DECAY = 0.4
 
 
-def make_optimizer(settings: ConfigDict) -> optax.GradientTransformation:
+def make_optimizer(settings: OptimizerConfig) -> optax.GradientTransformation:
     """Returns updates at a learning rate of 1, so that one compiled step serves every phase."""
 
-    def matrices(weights: Variables) -> Variables:
+    def matrices(weights: Params) -> Params:
         return jax.tree.map(lambda x: x.ndim > 1, weights)
 
-    def projections(weights: Variables) -> Variables:
+    def projections(weights: Params) -> Params:
         def label(path: tuple, x: jax.Array) -> str:
             return "muon" if x.ndim > 1 and "embedding" not in path[-1].key else "adam"
 
         return jax.tree.map_with_path(label, weights)
 
-    def axes(weights: Variables) -> Variables:
+    def axes(weights: Params) -> Params:
         return jax.tree.map(lambda _: optax.contrib.MuonDimensionNumbers(), weights)
 
     direction = optax.scale_by_adam()
@@ -39,7 +39,7 @@ def make_optimizer(settings: ConfigDict) -> optax.GradientTransformation:
     )
 
 
-def schedule(settings: ConfigDict, progress: float) -> float:
+def schedule(settings: OptimizerConfig, progress: float) -> float:
     """Returns the share of the peak rate when a phase is `progress` (0 to 1) of the way through."""
     if progress < settings.warmup_ratio:
         return progress / settings.warmup_ratio

@@ -12,20 +12,20 @@ import optax
 import orbax.checkpoint as ocp
 
 from comap_jax import storage
-from comap_jax.model.transformer import Variables
 from comap_jax.training.checkpoints import reading, writing
+from comap_jax.types import Params
 from comap_jax.workdir import FORMAT_VERSION
 
 
-class Learner(NamedTuple):
-    weights: Variables
-    teacher: Variables | None
+class TrainState(NamedTuple):
+    weights: Params
+    teacher: Params | None
     optimizer: optax.OptState | None
     """None once the phase is over."""
 
 
 @dataclasses.dataclass
-class Position:
+class TrainProgress:
     """How far a phase has come. The order of data and dropout follow from its seed and `step`."""
 
     step: int = 0
@@ -38,7 +38,7 @@ class Position:
     finished: bool = False
 
 
-class Snapshots:
+class PhaseCheckpointer:
     """One phase's. The last one is removed only once the next is whole."""
 
     def __init__(self, folder: storage.Location, interval: float) -> None:
@@ -66,21 +66,21 @@ class Snapshots:
                 self._manager.wait_until_finished()
         return time.monotonic() - self._saved >= self._interval
 
-    def save(self, learner: Learner, position: Position) -> None:
+    def save(self, train_state: TrainState, position: TrainProgress) -> None:
         """Returns once the arrays are on the host."""
         if position.step == self._manager.latest_step():
             return
         seconds = self.earlier_seconds + time.monotonic() - self._began
         record = {"format_version": FORMAT_VERSION, "seconds": seconds, "position": vars(position)}
         items = ocp.args.Composite(
-            arrays=ocp.args.StandardSave(_by_name(learner)),
+            arrays=ocp.args.StandardSave(_by_name(train_state)),
             position=ocp.args.JsonSave(copy.deepcopy(record)),
         )
         with writing(self._folder):
             self._manager.save(position.step, args=items, force=True)
         self._saved = time.monotonic()
 
-    def restore(self, like: Learner) -> tuple[Learner, Position] | None:
+    def restore(self, like: TrainState) -> tuple[TrainState, TrainProgress] | None:
         """Reads the last snapshot, if there is one, into the shardings of `like`."""
         if (step := self._manager.latest_step()) is None:
             return None
@@ -92,14 +92,14 @@ class Snapshots:
             record = read(position=ocp.args.JsonRestore()).position
             if (version := record["format_version"]) != FORMAT_VERSION:
                 raise ValueError(f"it has format version {version!r}, not {FORMAT_VERSION}")
-            position, self.earlier_seconds = Position(**record["position"]), record["seconds"]
+            position, self.earlier_seconds = TrainProgress(**record["position"]), record["seconds"]
             like = like._replace(optimizer=None) if position.finished else like
             arrays = read(arrays=ocp.args.StandardRestore(_by_name(like))).arrays
         return jax.tree.map_with_path(lambda path, _: arrays[_name(path)], like), position
 
 
-def _by_name(learner: Learner) -> dict[str, jax.Array]:
-    return {_name(path): x for path, x in jax.tree.leaves_with_path(learner)}
+def _by_name(train_state: TrainState) -> dict[str, jax.Array]:
+    return {_name(path): x for path, x in jax.tree.leaves_with_path(train_state)}
 
 
 def _name(path: tuple[Any, ...]) -> str:

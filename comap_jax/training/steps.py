@@ -8,18 +8,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from ml_collections import ConfigDict
 
 from comap_jax.data.batches import Batch, Rows
 from comap_jax.errors import UserError
 from comap_jax.model.attention import TreeAttention, over_trees, tree_attention
 from comap_jax.model.sharding import constrain_weights
-from comap_jax.model.transformer import Hidden, Transformer, Variables
-from comap_jax.training.losses import Coupled, Objective, Reading, Scalar
+from comap_jax.model.transformer import Hidden, Transformer
+from comap_jax.schema import TrainConfig
+from comap_jax.training.losses import ModelOutputs, Objective, Scalar, SequenceLevelLoss
+from comap_jax.types import Params
 
 
 @dataclasses.dataclass(frozen=True)
-class Reader:
+class Forward:
     """Runs a model over the rows of a batch."""
 
     model: Transformer
@@ -28,7 +29,7 @@ class Reader:
     attention: TreeAttention = tree_attention
 
     @classmethod
-    def configured(cls, model: Transformer, train: ConfigDict, platform: str) -> "Reader":
+    def configured(cls, model: Transformer, train: TrainConfig, platform: str) -> "Forward":
         """Takes the config's `train` section."""
         if train.attention == "blockwise":
             return cls(model, train.block, train.loss_chunk)
@@ -40,17 +41,17 @@ class Reader:
     def __call__(
         self,
         batch: Batch,
-        student: Variables,
-        teacher: Variables | None = None,
+        student: Params,
+        teacher: Params | None = None,
         dropout: jax.Array | None = None,
-    ) -> Reading:
+    ) -> ModelOutputs:
         taught = None
         if teacher is not None:
             taught = jax.lax.stop_gradient((teacher, self._hidden(teacher, batch.teacher)))
         hidden = self._hidden(student, batch.student, dropout)
-        return Reading(batch, self.loss_chunk, (student, hidden), taught)
+        return ModelOutputs(batch, self.loss_chunk, (student, hidden), taught)
 
-    def _hidden(self, variables: Variables, rows: Rows, dropout: jax.Array | None = None) -> Hidden:
+    def _hidden(self, variables: Params, rows: Rows, dropout: jax.Array | None = None) -> Hidden:
         attend = over_trees(jnp.asarray(rows.ends), self.block, self.attention)
         rngs = {} if dropout is None else {"dropout": dropout}
         hidden, _ = self.model.run(variables, rows.tokens, rows.positions, attend, rngs=rngs)
@@ -59,15 +60,15 @@ class Reader:
 
 @functools.partial(jax.jit, static_argnames=("read", "objective"))
 def gradient(
-    read: Reader,
+    read: Forward,
     objective: Objective,
-    frozen: Variables,
-    weights: Variables,
-    teacher: Variables | None,
+    frozen: Params,
+    weights: Params,
+    teacher: Params | None,
     batch: Batch,
     seed: jax.Array | None,
     totals: Any = None,
-) -> tuple[Variables, dict[str, Scalar]]:
+) -> tuple[Params, dict[str, Scalar]]:
     """Returns one microbatch's share of the gradient, and of the loss and its terms.
 
     Without a `seed` there is no dropout.
@@ -75,9 +76,9 @@ def gradient(
     teacher = None if teacher is None else {**frozen, **teacher}
     dropout = None if seed is None else jax.random.key(seed, impl="rbg")
 
-    def loss(weights: Variables) -> tuple[Scalar, dict[str, Scalar]]:
-        reading = read(batch, {**frozen, **weights}, teacher, dropout)
-        value, terms = objective(dataclasses.replace(reading, totals=totals))
+    def loss(weights: Params) -> tuple[Scalar, dict[str, Scalar]]:
+        outputs = read(batch, {**frozen, **weights}, teacher, dropout)
+        value, terms = objective(dataclasses.replace(outputs, totals=totals))
         return value, {"loss": value, **terms}
 
     gradients, terms = jax.grad(loss, has_aux=True)(weights)
@@ -86,11 +87,11 @@ def gradient(
 
 @functools.partial(jax.jit, static_argnames=("read", "objective"))
 def sums(
-    read: Reader,
-    objective: Coupled,
-    frozen: Variables,
-    weights: Variables,
-    teacher: Variables | None,
+    read: Forward,
+    objective: SequenceLevelLoss,
+    frozen: Params,
+    weights: Params,
+    teacher: Params | None,
     batch: Batch,
 ) -> Any:
     teacher = None if teacher is None else {**frozen, **teacher}
@@ -98,23 +99,23 @@ def sums(
 
 
 @functools.partial(jax.jit, static_argnames="optimizer")
-def begin(optimizer: optax.GradientTransformation, weights: Variables) -> optax.OptState:
+def begin(optimizer: optax.GradientTransformation, weights: Params) -> optax.OptState:
     return constrain_weights(optimizer.init(weights))
 
 
 @functools.partial(jax.jit, donate_argnames="total")
-def add(total: Variables, share: Variables) -> Variables:
+def add(total: Params, share: Params) -> Params:
     return jax.tree.map(jnp.add, total, share)
 
 
 @functools.partial(jax.jit, static_argnames="optimizer", donate_argnames=("weights", "state"))
 def update(
     optimizer: optax.GradientTransformation,
-    weights: Variables,
+    weights: Params,
     state: optax.OptState,
-    gradients: Variables,
+    gradients: Params,
     learning_rate: Scalar,
-) -> tuple[Variables, optax.OptState, Scalar]:
+) -> tuple[Params, optax.OptState, Scalar]:
     """Returns the new weights, the optimiser's new state and the gradient's norm."""
     updates, state = optimizer.update(gradients, state, weights)
     weights = optax.tree.add_scale(weights, learning_rate, updates)
@@ -122,7 +123,7 @@ def update(
 
 
 @functools.partial(jax.jit, static_argnames="read")
-def nll(read: Reader, variables: Variables, batch: Batch) -> Scalar:
+def nll(read: Forward, variables: Params, batch: Batch) -> Scalar:
     """Returns one microbatch's share of the mean NLL of a batch that has a single term."""
     (term,) = batch.weights
     return read(batch, variables).nll(term)[term]

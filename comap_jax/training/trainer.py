@@ -1,4 +1,4 @@
-"""Fits one role's weights to lessons."""
+"""Fits one role's weights to a training set."""
 
 import itertools
 import math
@@ -10,21 +10,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from ml_collections import ConfigDict
 
 from comap_jax.data.batches import Batch
-from comap_jax.data.packing import Lessons, Packer, Update
+from comap_jax.data.packing import Packer, TrainingSet, Update
 from comap_jax.data.tasks import seed_of
 from comap_jax.data.trees import Example
 from comap_jax.errors import Stopped, UserError
 from comap_jax.model import sharding
-from comap_jax.model.transformer import Transformer, Variables
+from comap_jax.model.transformer import Transformer
+from comap_jax.schema import Config, FitConfig, TrainConfig
 from comap_jax.training import steps, stopping
 from comap_jax.training.ema import ema
-from comap_jax.training.losses import Coupled, Objective, Scalar
+from comap_jax.training.losses import Objective, Scalar, SequenceLevelLoss
 from comap_jax.training.mesh import split_rows
 from comap_jax.training.optimizers import make_optimizer, schedule
-from comap_jax.training.snapshots import Learner, Position, Snapshots
+from comap_jax.training.snapshots import PhaseCheckpointer, TrainProgress, TrainState
+from comap_jax.types import Params
 
 _REPORTS = 50  # Per phase.
 
@@ -32,26 +33,24 @@ _REPORTS = 50  # Per phase.
 class Trainer:
     """Trains any role over one frozen backbone, on a mesh. All hosts call it in step."""
 
-    def __init__(
-        self, model: Transformer, frozen: Variables, mesh: Mesh, config: ConfigDict
-    ) -> None:
+    def __init__(self, model: Transformer, frozen: Params, mesh: Mesh, config: Config) -> None:
         self._config, self.mesh = config, mesh
         self._frozen = sharding.place(mesh, frozen)
-        self._read = steps.Reader.configured(model, config.train, mesh.devices.flat[0].platform)
+        self._read = steps.Forward.configured(model, config.train, mesh.devices.flat[0].platform)
         self._optimizer = make_optimizer(config.optimizer)
 
     def fit(
         self,
-        weights: Variables,
-        lessons: Lessons,
+        weights: Params,
+        data: TrainingSet,
         objective: Objective,
-        settings: ConfigDict,
+        settings: FitConfig,
         seed: int,
         report: Callable[[dict[str, float]], None],
-        teacher: Variables | None = None,
+        teacher: Params | None = None,
         decay: float = 1.0,
-        snapshots: Snapshots | None = None,
-    ) -> tuple[Variables, Variables | None]:
+        checkpointer: PhaseCheckpointer | None = None,
+    ) -> tuple[Params, Params | None]:
         """Returns new weights, and the teacher that has followed them by an EMA of `decay`.
 
         `settings` holds the phase's `epochs`, `batch_size` and `learning_rate`. The optimiser and
@@ -59,16 +58,16 @@ class Trainer:
         its earlier reports are made again. With a `decay` of 1 the teacher is a fixed reference,
         and an objective that has `dropout = False` is read without any.
         """
-        learner, at = self._begin(weights, teacher, snapshots)
+        train_state, at = self._begin(weights, teacher, checkpointer)
         for row in at.reported:
             report(row)
-        total = settings.epochs * sum(map(len, lessons))
-        updates = () if at.finished else self._updates(lessons, objective, settings, seed)
+        total = settings.epochs * sum(map(len, data))
+        updates = () if at.finished else self._updates(data, objective, settings, seed)
 
         for batches, size, tokens in itertools.islice(updates, at.step, None):
-            signal, due = stopping.agree(snapshots is not None and snapshots.due())
-            if snapshots and (signal or due):
-                _save(snapshots, learner, at)
+            signal, due = stopping.agree(checkpointer is not None and checkpointer.due())
+            if checkpointer and (signal or due):
+                _save(checkpointer, train_state, at)
             if signal:
                 raise Stopped(signal)
 
@@ -76,7 +75,7 @@ class Trainer:
             progress = (at.decision_steps + size / 2) / total
             rate = settings.learning_rate * schedule(self._config.optimizer, progress)
             seeds = [seed_of(seed, at.step, i) for i in range(len(batches))]
-            learner, figures = self._update(learner, objective, batches, seeds, rate, decay)
+            train_state, figures = self._update(train_state, objective, batches, seeds, rate, decay)
             at.unreported.append((figures, size))
             at.decision_steps, at.tokens = at.decision_steps + size, at.tokens + tokens
 
@@ -87,44 +86,44 @@ class Trainer:
                 at.next_report, at.unreported = done + interval, []
                 report(at.reported[-1])
 
-        if snapshots and not at.finished:
+        if checkpointer and not at.finished:
             at.finished = True
-            _save(snapshots, learner._replace(optimizer=None), at)
-        return learner.weights, learner.teacher
+            _save(checkpointer, train_state._replace(optimizer=None), at)
+        return train_state.weights, train_state.teacher
 
-    def nll(self, weights: Variables, examples: Sequence[Sequence[Example]]) -> float | None:
+    def nll(self, weights: Params, examples: Sequence[Sequence[Example]]) -> float | None:
         """Returns the weighted mean NLL of examples, given by episode; None if nothing counts."""
         stopping.stop_if_asked()
-        lessons = [[[e._replace(term="nll") for e in episode]] for episode in examples if episode]
+        data = [[[e._replace(term="nll") for e in episode]] for episode in examples if episode]
         variables = {**self._frozen, **sharding.place(self.mesh, weights)}
         with jax.set_mesh(self.mesh):
             total = _sum(
                 steps.nll(self._read, variables, split_rows(self.mesh, batch))
-                for update in self._packer(("nll",)).exact(lessons, len(lessons))
+                for update in self._packer(("nll",)).exact(data, len(data))
                 for batch in update.batches
                 if batch.weights["nll"].any()
             )
         return None if total is None else float(total)
 
     def _begin(
-        self, weights: Variables, teacher: Variables | None, snapshots: Snapshots | None
-    ) -> tuple[Learner, Position]:
-        like = Learner(weights, teacher, jax.eval_shape(self._optimizer.init, weights))
-        if snapshots and (saved := snapshots.restore(sharding.abstract(self.mesh, like))):
+        self, weights: Params, teacher: Params | None, checkpointer: PhaseCheckpointer | None
+    ) -> tuple[TrainState, TrainProgress]:
+        like = TrainState(weights, teacher, jax.eval_shape(self._optimizer.init, weights))
+        if checkpointer and (saved := checkpointer.restore(sharding.abstract(self.mesh, like))):
             return saved
         placed = sharding.place(self.mesh, (weights, teacher))
         with jax.set_mesh(self.mesh):
             weights, teacher = _copy(placed)
-            learner = Learner(weights, teacher, steps.begin(self._optimizer, weights))
-        return sharding.place(self.mesh, learner), Position()
+            train_state = TrainState(weights, teacher, steps.begin(self._optimizer, weights))
+        return sharding.place(self.mesh, train_state), TrainProgress()
 
     def _updates(
-        self, lessons: Lessons, objective: Objective, settings: ConfigDict, seed: int
+        self, data: TrainingSet, objective: Objective, settings: FitConfig, seed: int
     ) -> Iterator[Update]:
         """Which decision steps an update holds does not depend on the mesh."""
         rng, packer = random.Random(seed), self._packer(objective.terms)
-        episodes = [e for _ in range(settings.epochs) for e in rng.sample(lessons, len(lessons))]
-        if isinstance(objective, Coupled):
+        episodes = [e for _ in range(settings.epochs) for e in rng.sample(data, len(data))]
+        if isinstance(objective, SequenceLevelLoss):
             return packer.exact(_tagged(episodes, settings.batch_size), settings.batch_size)
         if self._config.train.fill_rows:
             return packer.filled(episodes, settings.batch_size, self._config.train.rows)
@@ -132,35 +131,35 @@ class Trainer:
 
     def _update(
         self,
-        learner: Learner,
+        train_state: TrainState,
         objective: Objective,
         batches: Sequence[Batch],
         seeds: Sequence[int],
         rate: float,
         decay: float,
-    ) -> tuple[Learner, dict[str, Scalar]]:
-        weights, teacher, state = learner
+    ) -> tuple[TrainState, dict[str, Scalar]]:
+        weights, teacher, state = train_state
         models, totals = (self._read, objective, self._frozen, weights, teacher), None
 
-        def share(batch: Batch, seed: int) -> tuple[Variables, dict[str, Scalar]]:
+        def share(batch: Batch, seed: int) -> tuple[Params, dict[str, Scalar]]:
             dropout = np.uint32(seed) if getattr(objective, "dropout", True) else None
             return steps.gradient(*models, split_rows(self.mesh, batch), dropout, totals)
 
         with jax.set_mesh(self.mesh):
-            if isinstance(objective, Coupled):
+            if isinstance(objective, SequenceLevelLoss):
                 totals = _sum(steps.sums(*models, split_rows(self.mesh, b)) for b in batches)
             gradients, terms = _sum(map(share, batches, seeds))
             jax.block_until_ready(weights)  # The last update's, for the same reason as in `_sum`.
             weights, state, norm = steps.update(self._optimizer, weights, state, gradients, rate)
             teacher = None if teacher is None else ema(teacher, weights, decay)
-        return Learner(weights, teacher, state), {**terms, "gradient_norm": norm}
+        return TrainState(weights, teacher, state), {**terms, "gradient_norm": norm}
 
     def _packer(self, terms: tuple[str, ...]) -> Packer:
         train = self._config.train
         return Packer(microbatch_rows(train, self.mesh), train.row_length, terms, train.row_step)
 
 
-def microbatch_rows(train: ConfigDict, mesh: sharding.AnyMesh) -> int:
+def microbatch_rows(train: TrainConfig, mesh: sharding.AnyMesh) -> int:
     devices = sharding.ways(mesh, *sharding.ROWS)
     return math.ceil(train.rows / devices) * devices
 
@@ -177,37 +176,37 @@ def _sum(shares: Iterable[Any]) -> Any:
     return total
 
 
-def _tagged(episodes: Lessons, size: int) -> Lessons:
-    """Tags each target with the place of its lesson among the `size` of an update."""
+def _tagged(episodes: TrainingSet, size: int) -> TrainingSet:
+    """Tags each target with the place of its decision step among the `size` of an update."""
     places = itertools.cycle(range(size))
     return [
         [
-            [e._replace(tags=[place] * len(e.target)) for e in lesson]
-            for lesson, place in zip(lessons, places, strict=False)
+            [e._replace(tags=[place] * len(e.target)) for e in step]
+            for step, place in zip(episode, places, strict=False)
         ]
-        for lessons in episodes
+        for episode in episodes
     ]
 
 
 @jax.jit
-def _copy(trees: tuple[Variables, Variables | None]) -> tuple[Variables, Variables | None]:
+def _copy(trees: tuple[Params, Params | None]) -> tuple[Params, Params | None]:
     """Updates donate their weights, which another role may share."""
     return jax.tree.map(jnp.copy, trees)
 
 
 @jax.jit
-def _finite(weights: Variables) -> Scalar:
+def _finite(weights: Params) -> Scalar:
     return jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(weights)]).all()
 
 
-def _save(snapshots: Snapshots, learner: Learner, at: Position) -> None:
+def _save(checkpointer: PhaseCheckpointer, train_state: TrainState, at: TrainProgress) -> None:
     """Weights that have diverged never take the place of the last good ones."""
     at.unreported = jax.tree.map(float, jax.device_get(at.unreported))
     if at.unreported:
         _means(at.unreported)
-    if not _finite(learner.weights):
+    if not _finite(train_state.weights):
         raise _diverged("the weights are not finite")
-    snapshots.save(learner, at)
+    checkpointer.save(train_state, at)
 
 
 def _means(updates: list[tuple[dict[str, jax.Array], float]]) -> dict[str, float]:

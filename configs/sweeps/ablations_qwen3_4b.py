@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from comap_jax.config import ABLATIONS
+from comap_jax.methods.comap.config import ABLATIONS
 
 
 def get_sweep(model: str = "qwen3_4b") -> dict[str, Any]:

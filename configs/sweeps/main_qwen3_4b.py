@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from comap_jax.config import METHODS, REFINING
-
 BENCHMARKS = "alfworld", "scienceworld", "webshop", "toolbench"
-NOT_IN_THE_PAPER = "proplay", *REFINING
+PROMPTED = "react", "imagine_and_act", "reflexion", "rap", "itp_i"
+TRAINED = "sft", "iwm", "wkm", "itp_r"
 
 
 def get_sweep(model: str = "qwen3_4b") -> dict[str, Any]:
     return {
         "environments": {name: f"{name}_{model}" for name in BENCHMARKS},
-        "methods": [name for name in METHODS if name not in NOT_IN_THE_PAPER],
+        "methods": ["comap", *PROMPTED, *TRAINED],
         "seeds": [0, 1, 2],
     }

@@ -8,7 +8,7 @@ from scipy import stats
 from benchmarks.study import claims, pages, records
 from comap_jax.config import defines_run, flatten, resolve
 from comap_jax.evaluation.comparison.intervals import Estimate
-from comap_jax.modes.sweeping import grid
+from comap_jax.modes.sweep import grid
 
 
 @pytest.mark.parametrize("page", pages.PAGES, ids=lambda page: page.name)

@@ -17,7 +17,7 @@ from comap_jax.data.episodes import Episode, Step
 from comap_jax.envs import make_env
 from comap_jax.errors import UserError
 from comap_jax.main import config_from, main
-from comap_jax.modes.inputs import read_demonstrations
+from comap_jax.runner.inputs import read_demonstrations
 from tests.cloud_storage import stand_in
 from tests.runs import files, lines
 
@@ -206,8 +206,8 @@ def test_a_smoke_warm_start_trains_on_a_dataset(build, tmp_path, monkeypatch):
         seen.extend(harness.demonstrations)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("comap_jax.methods.harness.Harness.play", interrupt)
-    monkeypatch.setattr("comap_jax.modes.ledger.Ledger._hold_out", lambda *_: None)
+    monkeypatch.setattr("comap_jax.core.harness.Harness.play", interrupt)
+    monkeypatch.setattr("comap_jax.runner.recorder.Ledger._hold_out", lambda *_: None)
     source = f"--config.data.demonstrations={built.folder}"
     assert main(["--config=smoke", f"--workdir={tmp_path}/run", source]) == 128 + signal.SIGINT
     assert seen == built.episodes()

@@ -8,7 +8,8 @@ import pytest
 
 from comap_jax.data.demonstrations import demonstrate
 from comap_jax.data.episodes import MAX_BYTES, Step, read_episodes
-from comap_jax.data.importing import dialects, files
+from comap_jax.data.importing import formats
+from comap_jax.data.importing import files
 from comap_jax.data.importing.admission import training_episodes
 from comap_jax.data.importing.importer import import_entries
 from comap_jax.data.importing.records import Keys
@@ -117,11 +118,11 @@ def test_a_lone_surrogate_in_a_demonstration_is_replaced(env, tmp_path, capsys):
 @pytest.mark.parametrize("path", ["a" * LONG, "a-" * 30_000], ids=range(2))
 def test_a_long_path_names_no_game(path):
     keys = Keys(game_file=path)
-    assert dialects.Alfworld(scripted.Corridors()).named(keys) == []
+    assert formats.Alfworld(scripted.Corridors()).named(keys) == []
 
 
 def test_a_long_instruction_is_read():
-    statement, gap = dialects.WebShop(scripted.Corridors()).statement, " " * LONG
+    statement, gap = formats.WebShop(scripted.Corridors()).statement, " " * LONG
     assert statement(f"Instruction: [SEP] a{gap}mug [SEP] Search") == "a mug"
     assert not statement(f"Instruction:{gap}")
 

@@ -8,7 +8,7 @@ import pytest
 from comap_jax.envs import make_env
 from comap_jax.errors import UserError
 from comap_jax.main import config_from
-from comap_jax.modes.inputs import read_demonstrations
+from comap_jax.runner.inputs import read_demonstrations
 
 ETO_GAME = (
     "train/pick_and_place_simple-ToiletPaper-None-ToiletPaperHanger-406/"

@@ -6,7 +6,7 @@ import types
 
 import pytest
 
-from comap_jax.data.importing.dialects import ScienceWorld
+from comap_jax.data.importing.formats import ScienceWorld
 from comap_jax.data.importing.records import Keys
 from comap_jax.envs.scienceworld.tasks import VARIATIONS, current_name
 
@@ -14,18 +14,18 @@ PAINT = "chemistry-mix-paint-secondary-color"
 
 
 @pytest.fixture(scope="module")
-def dialect():
+def episode_format():
     return ScienceWorld(types.SimpleNamespace(splits=()))
 
 
-def test_etos_numbers_are_those_of_its_own_table(dialect, shared_data):
+def test_etos_numbers_are_those_of_its_own_table(episode_format, shared_data):
     for name, number in json.loads(
         (shared_data / "scienceworld/taskname2id.json").read_text()
     ).items():
-        assert dialect.named(Keys(id=f"{number}_7")) == [f"{current_name(name)}/7"]
+        assert episode_format.named(Keys(id=f"{number}_7")) == [f"{current_name(name)}/7"]
 
 
-def test_agenttrajs_numbers_skip_a_task_that_the_server_has(dialect):
+def test_agenttrajs_numbers_skip_a_task_that_the_server_has(episode_format):
     table = json.loads((importlib.resources.files("scienceworld") / "tasks.json").read_text())
 
     def lined_up(*skipped):
@@ -35,7 +35,7 @@ def test_agenttrajs_numbers_skip_a_task_that_the_server_has(dialect):
 
     served = lined_up()
     for number, task in enumerate(lined_up("2-3")):
-        tasks = dialect.named(Keys(item_id=f"sciworld_{number}"))
+        tasks = episode_format.named(Keys(item_id=f"sciworld_{number}"))
         assert (tasks[0], tasks[-1]) == (task, served[number])
 
 

@@ -46,7 +46,7 @@ def test_without_thoughts_a_command_may_hold_the_mark(thoughts, reply, action):
 @pytest.mark.parametrize("action", ["__init__", "**a**", "2 * 3"])
 def test_a_command_that_is_written_is_read_back(thoughts, action):
     transcript = scripted.agent(**{"prompt.thoughts": thoughts}).transcript
-    assert transcript.parse(transcript.say(action).tokens).action == action
+    assert transcript.parse(transcript.encode_action(action).tokens).action == action
 
 
 def test_a_prompt_may_ask_for_a_thought_of_its_own():
@@ -57,7 +57,7 @@ def test_a_prompt_may_ask_for_a_thought_of_its_own():
 
 def test_a_long_thought_is_cut_and_its_action_is_kept():
     transcript = scripted.agent(**{"prompt.thoughts": True}).transcript
-    reply = transcript.say("go to desk 1", thought="hmm " * 100)
+    reply = transcript.encode_action("go to desk 1", thought="hmm " * 100)
     assert len(reply.tokens) < transcript.settings.max_action_tokens
     assert transcript.parse(reply.tokens).action == "go to desk 1"
     action = reply.tokens[transcript.action_slice(reply.tokens)]
@@ -94,12 +94,12 @@ def test_what_cannot_fit_is_refused_by_its_key():
     with pytest.raises(UserError, match=r"prompt\.context_length"):
         transcript.start("x" * 600)
     with pytest.raises(UserError, match=r"prompt\.max_action_tokens"):
-        transcript.say("x" * 30)
+        transcript.encode_action("x" * 30)
 
 
 def test_or_else_it_is_cut_to_fit():
     transcript = scripted.agent(**{"prompt.cut": True}).transcript
-    history, reply = transcript.start("x" * 600), transcript.say("x" * 30)
+    history, reply = transcript.start("x" * 600), transcript.encode_action("x" * 30)
     assert len(reply.tokens) == transcript.settings.max_action_tokens - 1
     assert reply.action == "x" * 30
     for _ in range(3):

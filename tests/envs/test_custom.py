@@ -17,7 +17,7 @@ from comap_jax.envs import Outcome
 from comap_jax.envs.tuning import with_tuning
 from comap_jax.errors import EnvFault, UserError
 from comap_jax.main import main
-from comap_jax.modes.inputs import with_absolute_paths
+from comap_jax.runner.inputs import with_absolute_paths
 from tests.envs.conformance import Conformance
 from tests.runs import SMOKE, results
 

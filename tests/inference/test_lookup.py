@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from comap_jax.inference.lookup import guess
+from comap_jax.inference.prompt_lookup import guess
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from comap_jax.config import differences, resolve
 from comap_jax.errors import Stopped, UserError
 from comap_jax.inference.server import REASONING_TOKENS, ServedModel
 from comap_jax.methods import method_class
-from comap_jax.methods.harness import Progress
-from comap_jax.methods.prompting.served import ServedHarness
+from comap_jax.core.harness import Progress
+from comap_jax.core.backends import ServedHarness
 from comap_jax.training import stopping
 from tests import scripted
 from tests.servers import DROP, HANG, Response, ScriptedChat, completion, failure, record_pauses

@@ -2,7 +2,7 @@ import types
 
 import pytest
 
-from comap_jax.methods.teaching import annotate
+from comap_jax.core.examples import annotate
 
 
 @pytest.mark.parametrize(("items", "found"), [((), ["A", "B"]), ([["c"]], ["C"]), ([[]], [])])

@@ -9,7 +9,8 @@ from comap_jax.config import resolve
 from comap_jax.envs.starting import Defect
 from comap_jax.errors import EnvFault
 from comap_jax.inference.requests import Act
-from comap_jax.methods.harness import Harness, Progress
+from comap_jax.core.harness import Harness
+from comap_jax.core.harness import Progress
 from comap_jax.training.mesh import make_mesh
 from comap_jax.training.trainer import Trainer
 from tests import scripted, tiny

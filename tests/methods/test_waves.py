@@ -5,20 +5,20 @@ import pytest
 
 from comap_jax.errors import UserError
 from comap_jax.inference.requests import Costs
-from comap_jax.methods import waves
+from comap_jax.core import shards
 
 
 def play(folder, size, fail_at=None):
-    """Ten episodes, whose result is their square. Returns those, and the waves that were played."""
+    """Ten episodes, whose result is their square. Returns those, and the shards that were played."""
     played = []
 
-    def wave(indices):
+    def shard(indices):
         if fail_at in indices:
             raise RuntimeError
         played.append(list(indices))
-        return waves.Wave({i: i * i for i in indices}, Costs(env_steps=len(indices)), 0.0)
+        return shards.RolloutShard({i: i * i for i in indices}, Costs(env_steps=len(indices)), 0.0)
 
-    found = waves.play_the_rest(waves.read(folder, int), 10, size, wave, folder, int)
+    found = shards.run_missing_shards(shards.read(folder, int), 10, size, shard, folder, int)
     return sorted(result for each in found for result in each.results.values()), played
 
 
@@ -35,7 +35,7 @@ def test_only_unfinished_waves_are_played_again(tmp_path, size, rest):
     ("data", "cause"),
     [
         (gzip.compress(b"cut short")[:-4], "0.msgpack.gz is damaged"),
-        (gzip.compress(msgspec.msgpack.encode(waves.Wave({}, Costs(), 0.0, 2))), "version 2"),
+        (gzip.compress(msgspec.msgpack.encode(shards.RolloutShard({}, Costs(), 0.0, 2))), "version 2"),
     ],
     ids=["cut", "newer"],
 )

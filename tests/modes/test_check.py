@@ -11,9 +11,12 @@ from comap_jax.data.demonstrations import demonstrate
 from comap_jax.envs.household.environment import Household
 from comap_jax.inference.requests import Act, Generate
 from comap_jax.main import main
-from comap_jax.methods.harness import Harness
-from comap_jax.modes.trial import findings, meters, programs, projection
-from comap_jax.modes.trial.measure import Trial
+from comap_jax.core.harness import Harness
+from comap_jax.modes.check import findings
+from comap_jax.modes.check import meters
+from comap_jax.modes.trial import programs
+from comap_jax.modes.trial import projection
+from comap_jax.modes.check.trial import Trial
 from comap_jax.workdir import Workdir
 from tests import scripted
 from tests.runs import SMOKE, files, lines

@@ -22,7 +22,7 @@ from comap_jax.main import main
 from comap_jax.methods import method_class
 from comap_jax.model import export, huggingface, roles, scratch
 from comap_jax.model.transformer import Transformer, head_logit, logits
-from comap_jax.modes import inputs
+from comap_jax.runner import inputs
 from comap_jax.training import checkpoints
 from comap_jax.workdir import Workdir
 from tests.checkpoints import save_random_llama, save_random_qwen3

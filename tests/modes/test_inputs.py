@@ -7,7 +7,7 @@ import pytest
 from comap_jax.config import resolve
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.errors import UserError
-from comap_jax.modes import inputs
+from comap_jax.runner import inputs
 from tests.scripted import Corridors
 
 

@@ -10,7 +10,9 @@ from jax.sharding import AbstractDevice, AbstractMesh, AxisType
 from comap_jax.config import resolve
 from comap_jax.main import main
 from comap_jax.model import huggingface
-from comap_jax.modes import assembly, footprint, tracing
+from comap_jax.runner import build as assembly
+from comap_jax.modes.plan import footprint
+from comap_jax.modes.plan import tracing
 
 QWEN3_8B = {"model_type": "qwen3", "intermediate_size": 12288, "num_hidden_layers": 36}
 QWEN3_8B |= {"num_key_value_heads": 8}

@@ -7,16 +7,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from comap_jax.claim import claim
+from comap_jax.storage.lock import claim
 from comap_jax.config import ABLATIONS, METHODS, REFINING, flatten, resolve
 from comap_jax.configs.sweeps import shipped
 from comap_jax.errors import Stopped
 from comap_jax.evaluation.comparison import plots
 from comap_jax.main import main
 from comap_jax.methods import method_class
-from comap_jax.modes import evaluate, inputs, train
-from comap_jax.modes.sweeping.grid import plan
-from comap_jax.modes.sweeping.sharing import can_take
+from comap_jax.modes import evaluate
+from comap_jax.runner import inputs
+from comap_jax.modes import train
+from comap_jax.modes.sweep.grid import plan
+from comap_jax.modes.sweep.sharing import can_take
 from tests.stored_runs import store
 
 SMALL = {"environments": {"home": "smoke"}, "methods": ["comap", "always_real"], "seeds": [0]}

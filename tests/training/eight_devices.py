@@ -16,7 +16,7 @@ from comap_jax.model import roles, sharding
 from comap_jax.model.transformer import Transformer
 from comap_jax.training import steps
 from comap_jax.training.ema import ema
-from comap_jax.training.mesh import hand_over, local_mesh, make_mesh, split_rows
+from comap_jax.training.mesh import reshard_for_rollout, local_mesh, make_mesh, split_rows
 from comap_jax.training.optimizers import make_optimizer
 from tests import tiny
 from tests.inference.test_engine import ask
@@ -44,11 +44,11 @@ def run(shape, rank, scan):
     model = Transformer(ARCH, lora_scale=0.5, remat=scan, scan=scan)
     frozen, student, teacher = sharding.place(mesh, weights(rank))
     with jax.set_mesh(mesh):
-        read, batch = steps.Reader(model, 16, 16), split_rows(mesh, BATCH)
+        read, batch = steps.Forward(model, 16, 16), split_rows(mesh, BATCH)
         gradient, terms = steps.gradient(read, WORLD_MODEL, frozen, student, teacher, batch, 0)
 
     local = local_mesh(mesh, ARCH.kv_heads)
-    playing = hand_over(model, frozen | student, mesh, local)
+    playing = reshard_for_rollout(model, frozen | student, mesh, local)
     engine = Engine(model, {"a": playing}, Capacity(2, 96, 1, 32, 2), (), mesh=local)
     jobs = [scheduler.Job(ask(Generate("a", (*OPENING, i), 12)), 0) for i in range(2)]
     tokens = [reply.tokens for _, (reply,) in sorted(scheduler.run(engine, jobs))]

@@ -12,7 +12,7 @@ from comap_jax.config import resolve
 from comap_jax.errors import Stopped, UserError
 from comap_jax.training import stopping
 from comap_jax.training.mesh import make_mesh
-from comap_jax.training.snapshots import Snapshots
+from comap_jax.training.snapshots import PhaseCheckpointer
 from comap_jax.training.trainer import Trainer
 from tests import tiny
 from tests.training.test_trainer import CONFIG, FROZEN, STUDENT, TEACHER, WORLD_MODEL, episodes
@@ -30,7 +30,7 @@ def fit(folder, after=None, then=None, shape=(2, 1, 1), interval=1e9, phase=PHAS
         if row["step"] == after:
             then()
 
-    snapshots, lessons = Snapshots(folder, interval), episodes(WORLD_MODEL)
+    snapshots, lessons = PhaseCheckpointer(folder, interval), episodes(WORLD_MODEL)
     with snapshots.closing(), stopping.deferred():
         result = trainer.fit(
             STUDENT, lessons, WORLD_MODEL, phase, 0, report, TEACHER, 0.9, snapshots

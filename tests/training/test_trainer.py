@@ -22,7 +22,7 @@ from tests import tiny
 
 POLICY = PolicyLoss(alpha=0.7, beta=0.3)
 WORLD_MODEL = WorldModelLoss(hint_weight=0.2, eta=0.5, divergence="forward_kl")
-READ = steps.Reader(tiny.MODEL, block=16, loss_chunk=16)
+READ = steps.Forward(tiny.MODEL, block=16, loss_chunk=16)
 FROZEN, STUDENT = tiny.weights(1, lora_rank=2)
 _, TEACHER = tiny.weights(2, lora_rank=2)
 CONFIG = resolve(

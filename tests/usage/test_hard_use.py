@@ -130,7 +130,7 @@ def test_an_observation_that_cannot_be_kept_is_refused(written, text, cause):
 
 def test_a_megabyte_is_cut_before_it_is_encoded_and_gives_the_same_tokens():
     transcript, text = scripted.agent().transcript, "On it you see a mug 1. " * 50_000
-    assert transcript.observe(text) == transcript.chat.encode(transcript.shown(text[:9000]))[:64]
+    assert transcript.encode_observation(text) == transcript.chat.encode(transcript.shown(text[:9000]))[:64]
 
 
 def test_control_tokens_stay_text_in_a_vocabulary_from_scratch():

@@ -16,9 +16,10 @@ from benchmarks.speed.protocol import Result, Workload, peak_memory_gb, serve
 from comap_jax import make_env
 from comap_jax.config import KEYS, resolve
 from comap_jax.data.batches import Batch
-from comap_jax.model.transformer import Hidden, Variables
-from comap_jax.modes import assembly
-from comap_jax.training.losses import Reading, Scalar
+from comap_jax.model.transformer import Hidden
+from comap_jax.types import Params
+from comap_jax.runner import build as assembly
+from comap_jax.training.losses import ModelOutputs, Scalar
 
 CASES = {
     "usual": (2, 20, 768),
@@ -86,11 +87,11 @@ def play_a_round(episodes: int, steps: int, context: int) -> dict[str, float]:
 def distillation_bytes() -> int:
     """The scratch memory that XLA allots to the loss and its gradient. All tokens are targets."""
 
-    def loss(student: Hidden, teacher: Hidden, variables: Variables, weights: jax.Array) -> Scalar:
+    def loss(student: Hidden, teacher: Hidden, variables: Params, weights: jax.Array) -> Scalar:
         batch = Batch(None, None, None, {"distillation": weights})
         chunk = KEYS["train.loss_chunk"].default
-        reading = Reading(batch, chunk, (variables, student), (variables, teacher))
-        return reading.divergence("distillation", "forward_kl")
+        outputs = ModelOutputs(batch, chunk, (variables, student), (variables, teacher))
+        return outputs.divergence("distillation", "forward_kl")
 
     hidden, table, weights = (
         jax.ShapeDtypeStruct(shape, jnp.float32)

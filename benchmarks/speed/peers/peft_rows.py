@@ -21,7 +21,7 @@ Example = dict[str, Any]
 TEACHER, PARTS = "teacher", 4
 
 
-class Learner:
+class TrainState:
     """One backbone, with an adapter and a head for each role."""
 
     def __init__(self, workload: Workload) -> None:
@@ -89,7 +89,7 @@ class Learner:
 
 
 def measure(workload: Workload) -> Result:
-    lessons, learner = workload["training"]["lessons"], Learner(workload)
+    lessons, learner = workload["training"]["lessons"], TrainState(workload)
     losses, steps = dict.fromkeys(lessons, 0.0), len(next(iter(lessons.values())))
 
     def learn(part: int) -> None:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from comap_jax import storage
 from comap_jax.data import dataset
 from comap_jax.data.episodes import Episode, amended
-from comap_jax.data.importing.dialects import UNLISTED, Dialect, dialect_of
 from comap_jax.data.importing.files import Entry, read_entries
+from comap_jax.data.importing.formats import UNLISTED, Format, format_of
 from comap_jax.data.importing.importer import Good, Imported, import_entries, is_lost, replayed
 from comap_jax.data.importing.moves import BadRecord, excerpt
 from comap_jax.data.importing.records import Record
@@ -118,23 +118,23 @@ def _of_file(
     return imported.good
 
 
-def _verify(dialect: Dialect, record: Record, unlisted: bool) -> tuple[Replay, str]:
+def _verify(episode_format: Format, record: Record, unlisted: bool) -> tuple[Replay, str]:
     """A whole episode is taken as it is written, since its game need not repeat itself."""
     if not (episode := record.episode):
-        return replayed(dialect, record)
-    if unlisted and record.success is not None and not dialect.held_out_like(record):
-        return Replay(episode), dialect.split(episode.task_id)
+        return replayed(episode_format, record)
+    if unlisted and record.success is not None and not episode_format.held_out_like(record):
+        return Replay(episode), episode_format.split(episode.task_id)
     try:
-        task = dialect.identify(record)
+        task = episode_format.identify(record)
     except BadRecord as fault:
         raise BadRecord(f"It is not of this run's games. {fault}") from fault
-    if record.success is None and dialect.split(task) in ("train", UNLISTED):
+    if record.success is None and episode_format.split(task) in ("train", UNLISTED):
         try:
-            played = best_replay(dialect, record, [task]).episode
+            played = best_replay(episode_format, record, [task]).episode
         except BadRecord as fault:
             raise BadRecord(f"It has no `success`, and a replay cannot tell. {fault}") from fault
         episode = amended(episode, episode.task_id, played.success, played.reward)
-    return Replay(episode), dialect.split(task)
+    return Replay(episode), episode_format.split(task)
 
 
 def _metadata(path: storage.Location, env: Environment) -> dataset.Metadata:
@@ -151,12 +151,12 @@ def _metadata(path: storage.Location, env: Environment) -> dataset.Metadata:
 
 def _of_dataset(path: storage.Location, env: Environment, entries: list[Entry]) -> list[Good]:
     """A replay gave these episodes their ids, so a few show whether the games are the same."""
-    dialect = dialect_of(env)
-    good = [Good(e, Replay(e.value), dialect.split(e.value.task_id)) for e in entries]
+    episode_format = format_of(env)
+    good = [Good(e, Replay(e.value), episode_format.split(e.value.task_id)) for e in entries]
     listed = [each.replay.episode for each in good if each.split != UNLISTED]
     for episode in listed[:: math.ceil(len(listed) / _OPENINGS_COMPARED) or 1]:
-        opening = dialect.opening(episode.task_id)
-        if opening and not dialect.same_task(episode.initial_observation, opening):
+        opening = episode_format.opening(episode.task_id)
+        if opening and not episode_format.same_task(episode.initial_observation, opening):
             raise UserError(
                 f"{path} was built from other games: {excerpt(episode.task_id)} is another task "
                 "in this run. Use the `env` settings that it was built with."

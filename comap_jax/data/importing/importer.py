@@ -11,8 +11,8 @@ from comap_jax import storage
 from comap_jax.data.dataset import split_name
 from comap_jax.data.demonstrations import play_all
 from comap_jax.data.episodes import Episode
-from comap_jax.data.importing.dialects import Dialect, dialect_of
 from comap_jax.data.importing.files import Entry
+from comap_jax.data.importing.formats import Format, format_of
 from comap_jax.data.importing.moves import BadRecord
 from comap_jax.data.importing.records import Record, read_record
 from comap_jax.data.importing.replay import Replay, best_replay
@@ -78,23 +78,23 @@ def is_lost(episode: Episode, min_reward: float) -> bool:
     return not episode.success and episode.reward < min_reward
 
 
-def replayed(dialect: Dialect, record: Record) -> tuple[Replay, str]:
+def replayed(episode_format: Format, record: Record) -> tuple[Replay, str]:
     """Returns the record as its game plays it, and the split of its task."""
-    replay = best_replay(dialect, record, dialect.candidates(record))
-    return replay, dialect.split(replay.episode.task_id)
+    replay = best_replay(episode_format, record, episode_format.candidates(record))
+    return replay, episode_format.split(replay.episode.task_id)
 
 
 def import_entries(
     entries: Sequence[Entry],
     env: Environment,
-    verify: Callable[[Dialect, Record], tuple[Replay, str]] = replayed,
+    verify: Callable[[Format, Record], tuple[Replay, str]] = replayed,
 ) -> Imported:
     """A simulator that fails twice on one record ends the import: the record is not at fault."""
-    dialect = dialect_of(env)
+    episode_format = format_of(env)
 
     def once(entry: Entry) -> Good | Bad:
         try:
-            replay, split = verify(dialect, record := read_record(entry.value))
+            replay, split = verify(episode_format, record := read_record(entry.value))
         except BadRecord as fault:
             return Bad(entry, shortened(str(fault), _MESSAGE_LENGTH))
         return Good(entry, replay, split_name(split), record.unread)

@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 
 from comap_jax.data import episodes
-from comap_jax.data.episodes import FORMAT_VERSION, Episode, Step
+from comap_jax.data.episodes import FORMAT_VERSION, STEP_FIELDS, Episode
 from comap_jax.data.importing.conversations import MESSAGE_KEYS, Message, read_conversation
 from comap_jax.data.importing.moves import BadRecord, Move, Weighted
 from comap_jax.errors import SURROGATE
 
 _EPISODE_KEYS = "task_id", "success", "reward", "initial_observation", "task_type"
-_STEP_KEYS = {field.name for field in dataclasses.fields(Step)}
+_STEP_KEYS = {*STEP_FIELDS - {"reward", "done"}, "horizon", "foresight", "knowledge"}
 
 
 class Keys(msgspec.Struct):

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from comap_jax.data.episodes import Episode, Step
-from comap_jax.data.importing.dialects import Dialect
+from comap_jax.data.importing.formats import Format
 from comap_jax.data.importing.moves import BadRecord, excerpt
 from comap_jax.data.importing.records import Record
 from comap_jax.envs.base import Game
@@ -23,14 +23,14 @@ class Replay(NamedTuple):
     """Where the episode is not what the record says."""
 
 
-def best_replay(dialect: Dialect, record: Record, tasks: list[str]) -> Replay:
+def best_replay(episode_format: Format, record: Record, tasks: list[str]) -> Replay:
     """Tries each task, and returns the replay that is nearest to the record."""
     if not record.moves:
         raise BadRecord("It holds no action.")
     replays, faults = [], []
     for task in tasks:
         try:
-            replays.append(_replay(dialect, record, task))
+            replays.append(_replay(episode_format, record, task))
         except BadRecord as fault:
             faults.append(f"As task {excerpt(task)}: {fault}")
         if replays and _misfit(replays[-1]) == (0, False):
@@ -45,21 +45,21 @@ def _misfit(replay: Replay) -> tuple[int, bool]:
     return replay.distance, not replay.episode.success
 
 
-def _start(dialect: Dialect, task: str) -> Game:
+def _start(episode_format: Format, task: str) -> Game:
     """The record is at fault for an unknown task, and not for a listed one that cannot start."""
     try:
-        return dialect.env.start(task)
+        return episode_format.env.start(task)
     except UserError as error:
-        if task in dialect.splits:
+        if task in episode_format.splits:
             raise
         raise BadRecord(str(error)) from error
 
 
-def _replay(dialect: Dialect, record: Record, task: str) -> Replay:
-    env = dialect.env
-    with contextlib.closing(_start(dialect, task)) as game:
+def _replay(episode_format: Format, record: Record, task: str) -> Replay:
+    env = episode_format.env
+    with contextlib.closing(_start(episode_format, task)) as game:
         opening = game.observation
-        if record.opening and not dialect.same_task(record.opening, opening):
+        if record.opening and not episode_format.same_task(record.opening, opening):
             raise BadRecord(
                 f"The record begins with {excerpt(record.opening)}, "
                 f"but the game with {excerpt(opening)}."
@@ -68,7 +68,7 @@ def _replay(dialect: Dialect, record: Record, task: str) -> Replay:
         for number, move in enumerate(record.moves, start=1):
             before, recorded = game.observation, move.observation
             invalid = recorded is not None and env.rejects(shown, move.action, recorded)
-            action = dialect.respell(move.action) if invalid else env.command(move.action)
+            action = episode_format.respell(move.action) if invalid else env.command(move.action)
             outcome = game.step(action)
             rejected = env.rejects(before, action, outcome.observation)
             if rejected and not invalid:
@@ -80,7 +80,7 @@ def _replay(dialect: Dialect, record: Record, task: str) -> Replay:
             steps.append(Step(action, outcome.observation, move.thought or None, random))
             reward += outcome.reward
             shown = outcome.observation if recorded is None else recorded
-            distance += dialect.distance(shown, outcome.observation)
+            distance += episode_format.distance(shown, outcome.observation)
             if outcome.done:
                 break
     cut = len(steps) < len(record.moves)
@@ -102,5 +102,5 @@ def _replay(dialect: Dialect, record: Record, task: str) -> Replay:
         "Recorded with another `task_id` than the game has": record.keys.task_id not in ("", task),
     }
     episode = Episode(task, outcome.success, reward, opening, tuple(steps))
-    unseen = dialect.surplus(record.opening or "", opening)  # It may show the task alone.
+    unseen = episode_format.surplus(record.opening or "", opening)  # It may show the task alone.
     return Replay(episode, distance + unseen, tuple(filter(remarks.get, remarks)))

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
-from comap_jax.chat_server import checked_url
 from comap_jax.envs.starting import Defect
 from comap_jax.errors import EnvFault
+from comap_jax.openai_client import checked_url
 
 T = TypeVar("T")
 

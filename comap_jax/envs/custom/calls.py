@@ -1,17 +1,13 @@
 """Calls a user's code within a time limit, and says plainly how it failed."""
 
-import importlib
-import os
-import traceback
 from collections.abc import Callable
 from typing import TypeVar
 
 from comap_jax.envs.custom import deadline
 from comap_jax.errors import EnvFault, UserError, is_bad_path
+from comap_jax.plugins import place
 
 T = TypeVar("T")
-
-_PLUMBING = (os.path.dirname(__file__), importlib.__file__, "<frozen")
 
 
 def guarded(what: str, kind: type[Exception], seconds: float, call: Callable[[], T]) -> T:
@@ -22,7 +18,7 @@ def guarded(what: str, kind: type[Exception], seconds: float, call: Callable[[],
         raise
     except (Exception, SystemExit) as error:
         kind = EnvFault if _is_outage(error) else kind
-        raise kind(f"{what}: {type(error).__name__}: {error}{_place(error)}") from error
+        raise kind(f"{what}: {type(error).__name__}: {error}{place(error)}") from error
 
 
 def _is_outage(error: BaseException) -> bool:
@@ -37,11 +33,3 @@ def _is_outage(error: BaseException) -> bool:
             return status >= 500 or status in (408, 429)
         link = link.__cause__ or link.__context__
     return any(isinstance(link, OSError) and not is_bad_path(link) for link in chain)
-
-
-def _place(error: BaseException) -> str:
-    """The last line that ran in their file, however deep in a library the error began."""
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if not frame.filename.startswith(_PLUMBING)]
-    lines = [frame.lineno for frame in theirs if frame.filename == theirs[0].filename]
-    return f" ({theirs[0].filename}, line {lines[-1]})" if theirs else ""

@@ -11,7 +11,6 @@ from typing import Any
 import platformdirs
 
 from comap_jax import storage
-from comap_jax.chat_server import ChatServer, request_options
 from comap_jax.envs.base import Environment, Game, Played
 from comap_jax.envs.toolbench import answers, calls, files, judge, queries, replies, text, trees
 from comap_jax.envs.toolbench.cache import Cache
@@ -20,6 +19,7 @@ from comap_jax.envs.toolbench.game import ToolGame
 from comap_jax.envs.toolbench.queries import GROUPS, Task
 from comap_jax.envs.toolbench.servers import TEMPERATURES, VirtualServer
 from comap_jax.errors import UserError
+from comap_jax.openai_client import ChatServer, request_options
 
 LABELS_VERSION = 1
 _LISTED_TOOLS = 10

@@ -7,10 +7,10 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from comap_jax.chat_server import ChatServer
 from comap_jax.envs.toolbench import calls, servers
 from comap_jax.envs.toolbench.answers import Attempt
 from comap_jax.errors import EnvFault
+from comap_jax.openai_client import ChatServer
 
 PROMPT = "comap_jax 1"
 """Names the prompts below in results. Change it when they change."""

@@ -10,13 +10,13 @@ import filelock
 import msgspec
 
 from comap_jax import storage
-from comap_jax.chat_server import ChatServer
 from comap_jax.envs.toolbench import files, servers, text
 from comap_jax.envs.toolbench.cache import Cache
 from comap_jax.envs.toolbench.calls import Call
 from comap_jax.envs.toolbench.functions import Function
 from comap_jax.envs.toolbench.queries import Task
 from comap_jax.errors import EnvFault, UserError
+from comap_jax.openai_client import ChatServer
 
 FORMAT_VERSION = 1
 

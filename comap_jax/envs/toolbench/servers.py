@@ -6,11 +6,11 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from comap_jax.chat_server import ChatServer, Completion, Messages, NoAnswer, Refused, checked_url
 from comap_jax.endpoint import Endpoint, Response, Transient, Unreachable
 from comap_jax.envs.toolbench import calls
 from comap_jax.envs.toolbench.functions import Function
 from comap_jax.errors import EnvFault, UserError
+from comap_jax.openai_client import ChatServer, Completion, Messages, NoAnswer, Refused, checked_url
 
 _EXAMPLES, _EXAMPLE_LENGTH, _TEMPLATE_LENGTH = 5, 400, 1500
 _QUOTED_LENGTH = 200

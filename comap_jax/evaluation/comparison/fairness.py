@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from comap_jax.config import KEYS
 from comap_jax.errors import UserError
 from comap_jax.evaluation.comparison.runs import Run
 from comap_jax.evaluation.summary import is_present
@@ -61,7 +60,11 @@ def _unlike(a: Run, b: Run, split: str, tasks_seen: int) -> str | None:
 
 
 def _describes_game(key: str) -> bool:
-    return key.startswith("env.") if key in KEYS else key not in _NOT_OF_THE_GAME
+    return (
+        key.startswith("env.")
+        if "." in key or key in ("seed", "init_from")
+        else key not in _NOT_OF_THE_GAME
+    )
 
 
 def judges(runs: Sequence[Run], split: str) -> list[str]:

@@ -13,6 +13,7 @@ from comap_jax.evaluation.comparison.intervals import Estimate, Outcomes
 from comap_jax.evaluation.comparison.rows import Row, name_rows
 from comap_jax.evaluation.comparison.runs import Found, Played, Run
 from comap_jax.evaluation.summary import is_present
+from comap_jax.schema import MethodConfig
 
 MAX_ROWS, MAX_COLUMNS = 100, 48
 OWN_FIGURES = {
@@ -100,7 +101,7 @@ def compare(found: Found, reference: str | None = None) -> Comparison:
 
 def _references(rows: Sequence[Row], name: str | None) -> dict[Row, Row]:
     methods = [row.method for row in rows]
-    name = name or ("comap" if "comap" in methods else methods[0])
+    name = name or (usual if (usual := MethodConfig().name) in methods else methods[0])
     if labelled := [row for row in rows if row.label == name]:
         return dict.fromkeys(rows, labelled[0])
     if name not in methods:

@@ -4,8 +4,8 @@ import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from comap_jax.config import ABLATIONS, KEYS, METHODS, PROMPTING, shapes_warm_start
 from comap_jax.evaluation.comparison.runs import Run, Settings
+from comap_jax.schema import SHARED_KEYS, MethodConfig
 
 _LONGEST_INLINE = 48
 _NAMED = "method.name", "method.ablations", "model.name"
@@ -32,7 +32,7 @@ def name_rows(runs: Sequence[Run]) -> Naming:
     notes = []
     for env in dict.fromkeys(run.env for run in runs):
         here = {place: values for place, values in settings.items() if place[0].env == env}
-        usual = _usual(list(here.values()))
+        usual = _usual(list(here.values()), {k: v for run in runs for k, v in run.defaults.items()})
         changes |= {place: _changes(values, usual) for place, values in here.items()}
         notes += _usual_note(env, usual)
 
@@ -63,34 +63,34 @@ def _on_split(run: Run, split: str) -> Settings:
 
 
 def _scope(key: str, values: Settings) -> str:
-    """Whose runs a key tells apart: those of one model or some methods, or if empty, all."""
-    if key in ("model.revision", "model weights"):
-        return values["model.name"]
-    if key.startswith("prompting.") and values["method.name"] in PROMPTING:
-        return "prompting"
-    shared = key not in KEYS or key.startswith("eval.") or shapes_warm_start(key)
-    return "" if shared else values["method.name"]
+    """Whose runs a key tells apart: those of one model, or if empty, all that have the key."""
+    return values["model.name"] if key in ("model.revision", "model weights") else ""
 
 
-def _usual(runs: Sequence[Settings]) -> dict[tuple[str, str], Any]:
+def _usual(runs: Sequence[Settings], defaults: Settings) -> dict[tuple[str, str], Any]:
     """The most common value of each key that varies, by scope. A default wins a tie."""
     by_key: dict[tuple[str, str], list[Any]] = collections.defaultdict(list)
     for key in dict.fromkeys(key for values in runs for key in values if key not in _NAMED):
-        for values in runs:
+        for values in (values for values in runs if _applies(key, values)):
             by_key[_scope(key, values), key].append(values.get(key))
     usual = {}
     for (scope, key), found in by_key.items():
         if len(seen := collections.Counter(found)) > 1:
-            default = KEYS[key].default if key in KEYS else None
+            default = SHARED_KEYS[key].default if key in SHARED_KEYS else defaults.get(key)
             usual[scope, key] = min(seen, key=lambda v: (-seen[v], v != default, repr(v)))
     return usual
+
+
+def _applies(key: str, values: Settings) -> bool:
+    """A method's own key says nothing of other methods' runs. Fingerprints have no dot."""
+    return key in values or key in SHARED_KEYS or "." not in key
 
 
 def _changes(values: Settings, usual: dict[tuple[str, str], Any]) -> Changes:
     return tuple(
         (key, values.get(key))
         for (scope, key), value in usual.items()
-        if scope == _scope(key, values) and values.get(key) != value
+        if scope == _scope(key, values) and _applies(key, values) and values.get(key) != value
     )
 
 
@@ -109,7 +109,6 @@ def _method(values: Settings) -> str:
 
 
 def _rank(values: Settings, models: list[str]) -> tuple[Any, ...]:
-    """By model: the baselines, then COMAP, then its ablations."""
-    name, ablations = values["method.name"], map(ABLATIONS.index, values["method.ablations"])
-    model = models.index(values["model.name"])
-    return model, name == "comap", list(METHODS).index(name), sorted(ablations)
+    """By model: the baselines, then the default method, then its ablations."""
+    name, model = values["method.name"], models.index(values["model.name"])
+    return model, name == MethodConfig().name, name, values["method.ablations"]

@@ -4,24 +4,22 @@ import collections
 import dataclasses
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ml_collections import ConfigDict
-
 from comap_jax import migrations
-from comap_jax.config import REFINING, ablated, calibrates, defines_run, flatten
 from comap_jax.data.episodes import read_episodes
 from comap_jax.data.tasks import seed_of, tasks_hash
 from comap_jax.envs import Environment
 from comap_jax.errors import UserError
 from comap_jax.evaluation.comparison import sweeps
-from comap_jax.workdir import Record, Workdir
+from comap_jax.schema import shapes_warm_start
+from comap_jax.types import Record, flatten
+from comap_jax.workdir import RunPlan, Workdir
 
 Settings = dict[str, Any]
-_LAST_STAGES = {"iwm": "imitation", "wkm": "knowledge", "itp_r": "actor_critic"}
-"""Of the other methods with several stages. Their classes cannot be asked without JAX."""
+ReadPlan = Callable[[Workdir], RunPlan]
 _PRICE_LIMIT = re.compile(r", and price lower than [\d.]+ dollars")
 
 
@@ -49,6 +47,7 @@ class Run:
     """Whether its model is on a server."""
     settings: Settings
     """All that defines it but the seed. Only runs with equal settings are seeds of one another."""
+    defaults: Settings
     max_steps: int
     success_means: str
     training_costs: dict[str, int]
@@ -62,15 +61,15 @@ class Found(NamedTuple):
     unfinished: list[str]
 
 
-def find(folders: Iterable[str]) -> Found:
+def find(folders: Iterable[str], read_plan: ReadPlan) -> Found:
     """Each folder holds a run or a sweep. A run that is reached twice counts once."""
     workdirs = {_identity(w): w for folder in folders for w in _workdirs(Workdir(folder))}
     found = Found([], [])
     for workdir in workdirs.values():
         try:
             stages = workdir.finished_stages()
-            if stages and is_last(stages[-1], workdir.read_config()):
-                found.runs.append(_read(workdir))
+            if stages and stages[-1] == read_plan(workdir).stages[-1]:
+                found.runs.append(_read(workdir, read_plan))
             else:
                 reached = f"after {stages[-1]}" if stages else "no stage is finished"
                 found.unfinished.append(f"{workdir.path} ({reached})")
@@ -79,27 +78,14 @@ def find(folders: Iterable[str]) -> Found:
     return found
 
 
-def is_last(stage: str, config: ConfigDict) -> bool:
-    """Whether a run ends with this stage of its method."""
-    if section := REFINING.get(config.method.name):
-        return stage == f"round_{config[section].rounds}"
-    if config.method.name != "comap":
-        return stage == _LAST_STAGES.get(config.method.name, stage)
-    if calibrates(config):
-        return stage == "calibration"
-    if config.rounds.count:
-        return stage == f"round_{config.rounds.count}"
-    return stage != "warm_start" or ablated(config.method, "no_reflection", "no_reflection_init")
-
-
 def latest_records(results: Record) -> dict[str, Record]:
     """For each reported split, the newest evaluation of the last stage."""
     last = (r for r in results["evaluations"] if r["stage"] == results["stages"][-1])
     return {r["split"]: migrations.current_record(r) for r in last if not r.get("watched")}
 
 
-def env_name(config: ConfigDict) -> str:
-    return " ".join(filter(None, (config.env.name, config.env.game)))
+def env_name(config: Settings) -> str:
+    return " ".join(filter(None, (config["env.name"], config.get("env.game"))))
 
 
 def _workdirs(folder: Workdir) -> Iterator[Workdir]:
@@ -118,25 +104,27 @@ def _identity(workdir: Workdir) -> str:
     return str(workdir.path.resolve() if isinstance(workdir.path, Path) else workdir.path)
 
 
-def _read(workdir: Workdir) -> Run:
+def _read(workdir: Workdir, read_plan: ReadPlan) -> Run:
     config, results = workdir.read_config(), workdir.read_results() or {}
     records, costs = latest_records(results), results["costs"]
     return Run(
         str(workdir.path),
         env_name(config),
-        config.seed,
-        bool(config.model.url),
-        {key: value for key, value in _settings(workdir).items() if key != "seed"},
+        config["seed"],
+        bool(config.get("model.url")),
+        {key: value for key, value in _settings(workdir, read_plan).items() if key != "seed"},
+        dict(flatten(read_plan(workdir).keys)),
         results["max_steps"],
         results.get("success_means", Environment.success_means),
-        _training_costs(results, shared=_shares_start(workdir, config)),
-        "inherited" in costs or not config.init_from,
+        _training_costs(results, shared=_shares_start(workdir)),
+        "inherited" in costs or not config["init_from"],
         {split: _evaluation(workdir, config, record) for split, record in records.items()},
     )
 
 
-def _shares_start(workdir: Workdir, config: ConfigDict) -> bool:
-    return bool(config.init_from) and config.init_from == sweeps.shared_start(workdir)
+def _shares_start(workdir: Workdir) -> bool:
+    start = workdir.read_config()["init_from"]
+    return bool(start) and start == sweeps.shared_start(workdir)
 
 
 def _training_costs(results: Record, shared: bool) -> dict[str, int]:
@@ -150,7 +138,7 @@ def _training_costs(results: Record, shared: bool) -> dict[str, int]:
     return costs
 
 
-def _evaluation(workdir: Workdir, config: ConfigDict, record: Record) -> Evaluation:
+def _evaluation(workdir: Workdir, config: Settings, record: Record) -> Evaluation:
     path = workdir.episodes(record["stage"], record["split"], record["repeat"])
     episodes = read_episodes(path)
     if tasks_hash([episode.task_id for episode in episodes]) != record["tasks_hash"]:
@@ -168,22 +156,22 @@ def _evaluation(workdir: Workdir, config: ConfigDict, record: Record) -> Evaluat
     return Evaluation(record, played)
 
 
-def _opening(config: ConfigDict, text: str) -> int:
+def _opening(config: Settings, text: str) -> int:
     """ScienceWorld's lists come in any order, and each handle of a served shop has its prices."""
-    if config.env.game == "webshop":
+    if config.get("env.game") == "webshop":
         text = _PRICE_LIMIT.sub("", text)
-    if "scienceworld" in (config.env.name, config.env.game):
+    if "scienceworld" in (config["env.name"], config.get("env.game")):
         text = " ".join(sorted(re.findall(r"\w+", text)))
     return seed_of(text)
 
 
-def _settings(workdir: Workdir, heirs: tuple[str, ...] = ()) -> Settings:
+def _settings(workdir: Workdir, read_plan: ReadPlan, heirs: tuple[str, ...] = ()) -> Settings:
     """The keys that define a run, and the fingerprints of what it stands on."""
     config, manifest = workdir.read_config(), workdir.read_manifest()
-    settings = {key: value for key, value in flatten(config) if defines_run(key, config)}
+    settings = {key: config.get(key, x) for key, x in flatten(read_plan(workdir).keys)}
     settings |= {
         **manifest["fingerprints"],
-        "method.ablations": tuple(sorted(config.method.ablations or ())),
+        "method.ablations": tuple(sorted(config.get("method.ablations") or ())),
         "model.revision": manifest["model_revision"],
         "env.max_steps": (workdir.read_results() or {}).get("max_steps"),
         "init_from": None,
@@ -194,23 +182,24 @@ def _settings(workdir: Workdir, heirs: tuple[str, ...] = ()) -> Settings:
     ):
         if fingerprint in settings:  # Files may move: their contents tell them apart.
             settings[key] = Path(settings[key]).name
-    if config.model.url:
+    if config.get("model.url"):
         settings["model.name"] += " on a server"
-    if config.init_from and not _shares_start(workdir, config):
-        settings["init_from"] = _origin(config.init_from, settings, (*heirs, _identity(workdir)))
+    if config["init_from"] and not _shares_start(workdir):
+        settings["init_from"] = _origin(workdir, read_plan, settings, (*heirs, _identity(workdir)))
     return settings
 
 
-def _origin(init_from: str, ours: Settings, heirs: tuple[str, ...]) -> str:
+def _origin(heir: Workdir, read_plan: ReadPlan, ours: Settings, heirs: tuple[str, ...]) -> str:
     """Describes a start by how it was trained, so that each seed may have its own."""
+    init_from = heir.read_config()["init_from"]
     run, _, stage = init_from.rpartition("/checkpoints/")
     workdir = Workdir(run or init_from)
     if _identity(workdir) in heirs or not workdir.finished_stages():
         return init_from
-    stage, theirs = stage if run else workdir.finished_stages()[-1], _settings(workdir, heirs)
-    if stage == "warm_start" and {ours["method.name"], theirs["method.name"]} <= REFINING.keys():
-        later = ("method.name", *(f"{section}." for section in (*REFINING, *REFINING.values())))
-        theirs = {key: value for key, value in theirs.items() if not key.startswith(later)}
+    stage, plan = stage if run else workdir.finished_stages()[-1], read_plan(workdir)
+    theirs = _settings(workdir, read_plan, heirs)
+    if stage == "warm_start" and plan.warm_start_key == (read_plan(heir).warm_start_key or -1):
+        theirs = {k: v for k, v in theirs.items() if k not in plan.keys or shapes_warm_start(k)}
     others = [
         f"{key}={value}"
         for key, value in theirs.items()

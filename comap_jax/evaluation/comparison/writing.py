@@ -17,7 +17,7 @@ from comap_jax.evaluation.comparison.intervals import Estimate
 from comap_jax.evaluation.comparison.rows import Row
 from comap_jax.evaluation.comparison.tables import INTERVALS, Table, tables
 from comap_jax.evaluation.summary import printable
-from comap_jax.workdir import Record
+from comap_jax.types import Record
 
 CSV_VERSION = 2
 CSV_START = b"format_version,row,"

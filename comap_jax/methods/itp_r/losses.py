@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from comap_jax.data.tokens import Tokens
 from comap_jax.methods.itp_r.agent import Rollout
-from comap_jax.training.losses import Reading, Scalar
+from comap_jax.training.losses import ModelOutputs, Scalar
 
 
 def td_errors(rollout: Rollout, discount: float) -> list[float]:
@@ -22,8 +22,8 @@ class WarmUpLoss:
     horizon_weight: float
     terms: ClassVar = ("imitation", "horizon")
 
-    def __call__(self, reading: Reading) -> tuple[Scalar, dict[str, Scalar]]:
-        t = reading.nll("imitation") | {"horizon": reading.choice("horizon", self.digits).nll}
+    def __call__(self, outputs: ModelOutputs) -> tuple[Scalar, dict[str, Scalar]]:
+        t = outputs.nll("imitation") | {"horizon": outputs.choice("horizon", self.digits).nll}
         return t["imitation"] + self.horizon_weight * t["horizon"], t
 
 
@@ -35,9 +35,9 @@ class ActorCriticLoss:
     entropy_weight: float
     terms: ClassVar = ("action", "horizon", "value")
 
-    def __call__(self, reading: Reading) -> tuple[Scalar, dict[str, Scalar]]:
-        horizon = reading.choice("horizon", self.digits)
-        actor = reading.policy_gradient("action") + horizon.policy_gradient
-        critic = reading.squared_error("value") / 2
+    def __call__(self, outputs: ModelOutputs) -> tuple[Scalar, dict[str, Scalar]]:
+        horizon = outputs.choice("horizon", self.digits)
+        actor = outputs.policy_gradient("action") + horizon.policy_gradient
+        critic = outputs.squared_error("value") / 2
         terms = {"actor": actor, "critic": critic, "entropy": horizon.entropy}
         return actor + critic - self.entropy_weight * horizon.entropy, terms

@@ -3,15 +3,21 @@
 import bisect
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from ml_collections import ConfigDict
-
-from comap_jax.data.episodes import Episode, Step
-from comap_jax.data.tokens import Tokens
-from comap_jax.data.transcript import Transcript
-from comap_jax.evaluation import metrics
-from comap_jax.inference.requests import Generate, Program
+from comap_jax.core import (
+    Episode,
+    FitConfig,
+    Fraction,
+    Generate,
+    PositiveFloat,
+    PositiveInt,
+    Program,
+    PromptBuilder,
+    Step,
+    Tokens,
+    metrics,
+)
 
 KNOWLEDGE = "knowledge"
 _WRITE_ADVICE = (
@@ -22,6 +28,17 @@ _WRITE_SUMMARY = (
     "\n\nSum up the situation in one sentence: what the task is, what has been done, and what the "
     "last command showed. Give no command."
 )
+
+
+class WkmConfig(FitConfig):
+    learning_rate: PositiveFloat = 1e-4  #: Peak learning rate, of both models
+    writer: Literal["model", "rule"] = "model"  #: What writes the knowledge
+    #: The agent's share in choosing a verb; else 0.4 in rooms, 0.7 in ScienceWorld, and 0.5
+    gamma: Fraction | None = None
+    neighbours: PositiveInt = 3000  #: Summaries retrieved at each step
+    max_verbs: PositiveInt = 32  #: Most verbs that are weighed against the draft's
+    max_advice_tokens: PositiveInt = 128  #: Most tokens of task knowledge
+    max_summary_tokens: PositiveInt = 128  #: Most tokens of state knowledge
 
 
 class Knowledge(NamedTuple):
@@ -41,13 +58,13 @@ def summarised(demonstration: Episode) -> list[int]:
 
 
 def write_by_model(
-    transcript: Transcript, settings: ConfigDict, expert: Episode, attempt: Episode | None
+    prompts: PromptBuilder, settings: WkmConfig, expert: Episode, attempt: Episode | None
 ) -> Program[Knowledge]:
     """The pretrained model compares the expert's play with the agent's, and sums up each state."""
 
     def ask(plays: Mapping[str, Sequence[Step]], question: str, limit: int) -> Program[str]:
-        prompt = _review(transcript, expert.initial_observation, plays, question, limit)
-        return transcript.chat.decode((yield Generate(KNOWLEDGE, prompt, limit)).tokens).strip()
+        prompt = _review(prompts, expert.initial_observation, plays, question, limit)
+        return prompts.chat.decode((yield Generate(KNOWLEDGE, prompt, limit)).tokens).strip()
 
     plays = {"An expert's play": [step for step in expert.steps if not step.random]}
     if attempt:
@@ -60,7 +77,7 @@ def write_by_model(
     return Knowledge(advice, summaries)
 
 
-def write_by_rule(transcript: Transcript, expert: Episode, attempt: Episode | None) -> Knowledge:
+def write_by_rule(prompts: PromptBuilder, expert: Episode, attempt: Episode | None) -> Knowledge:
     """For a model from scratch, which can write nothing.
 
     The advice is the expert's verbs in order of first use, and again those that the agent left out.
@@ -72,30 +89,32 @@ def write_by_rule(transcript: Transcript, expert: Episode, attempt: Episode | No
 
     plan, tried = verbs(expert.steps), verbs((attempt or expert).steps)
     missed = [word for word in plan if word not in tried]
-    seen = [transcript.shown(text) for text in metrics.observations(expert)]
+    seen = [prompts.shown(text) for text in metrics.observations(expert)]
     summaries = {t: f"{' '.join(verbs(expert.steps[:t]))}\n{seen[t]}" for t in summarised(expert)}
     return Knowledge(f"{' '.join(plan)}\n{' '.join(missed)}".strip(), summaries)
 
 
 def _review(
-    transcript: Transcript,
-    opening: str,
+    prompts: PromptBuilder,
+    initial_observation: str,
     plays: Mapping[str, Sequence[Step]],
     question: str,
     reply_length: int,
 ) -> Tokens:
     """A conversation about some plays. To fit the context, their longest steps lose their ends."""
-    chat, encode = transcript.chat, transcript.chat.encode
-    before = chat.begin + encode(transcript.env.instruction) + chat.after_system
-    after, task = encode(question) + chat.to_agent, encode(transcript.shown(opening))
+    chat, encode = prompts.chat, prompts.chat.encode
+    before = chat.begin + encode(prompts.env.instruction) + chat.after_system
+    after, task = encode(question) + chat.to_agent, encode(prompts.shown(initial_observation))
     parts = []
     for title, steps in plays.items():
         parts.append(encode(f"\n\n{title}:"))
-        parts += [encode(f"\n> {s.action}\n") + transcript.observe(s.observation) for s in steps]
+        parts += [
+            encode(f"\n> {s.action}\n") + prompts.encode_observation(s.observation) for s in steps
+        ]
 
     def length(cap: int) -> int:
         return len(task) + sum(min(len(part), cap) for part in parts)
 
-    room = transcript.settings.context_length - len(before + after) - reply_length
+    room = prompts.settings.context_length - len(before + after) - reply_length
     cap = bisect.bisect(range(1, room), room, key=length)
     return before + (task + sum((part[:cap] for part in parts), ()))[: max(room, 0)] + after

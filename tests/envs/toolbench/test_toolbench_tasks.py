@@ -13,7 +13,8 @@ import transformers
 from comap_jax.config import resolve
 from comap_jax.data.chat import Chat
 from comap_jax.data.demonstrations import demonstrate
-from comap_jax.data.transcript import Transcript, as_shown
+from comap_jax.data.prompt_builder import PromptBuilder
+from comap_jax.data.prompt_builder import as_shown
 from comap_jax.envs import make_env
 from comap_jax.envs.toolbench import text
 from comap_jax.errors import UserError
@@ -248,7 +249,7 @@ def test_every_test_query_fits_the_paper_configs_whole(real, shared_data):
     assert small.prompt == large.prompt and small.eval.splits == real.splits[2:]
     small.prompt.cut = False
     chat = Chat(transformers.AutoTokenizer.from_pretrained(shared_data / "qwen3"))
-    transcript = Transcript(chat, real, small.prompt, longest_branch(chat, small))
+    transcript = PromptBuilder(chat, real, small.prompt, longest_branch(chat, small))
     for task in (task for split in real.splits for task in real.tasks(split)):
         opening = real.start(task).observation
         shown = chat.encode(as_shown(real, small.prompt, opening))

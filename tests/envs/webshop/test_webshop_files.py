@@ -14,7 +14,7 @@ from comap_jax.configs import webshop_cpu
 from comap_jax.envs import make_env
 from comap_jax.envs.webshop import cache, files
 from comap_jax.errors import UserError
-from comap_jax.modes import inputs
+from comap_jax.runner import inputs
 from tests.envs.webshop.shops import play, record, request, write_shop
 
 ITEMS = "items_shuffle_1000.json"

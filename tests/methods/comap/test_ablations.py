@@ -12,8 +12,8 @@ from comap_jax.inference import scheduler
 from comap_jax.inference.engine import Capacity
 from comap_jax.inference.requests import Costs, Reply
 from comap_jax.methods.comap import prompts
-from comap_jax.methods.comap.stages import Comap
-from comap_jax.methods.harness import Harness
+from comap_jax.methods.comap.train import Comap
+from comap_jax.core.harness import Harness
 from tests.scripted import Corridors, chat, says
 from tests.trained import WON
 

@@ -6,7 +6,7 @@ import pytest
 from comap_jax.errors import UserError
 from comap_jax.inference.requests import Generate
 from comap_jax.methods.comap import gates
-from comap_jax.methods.comap.trained import TrainedAgent
+from comap_jax.runner.interactive import InteractiveAgent
 from tests import scripted
 from tests.scripted import Corridor, drive, says
 
@@ -76,7 +76,7 @@ def test_q_reads_the_action_and_not_the_thought():
     reply = action._replace(
         tokens=thought.tokens + action.tokens, log_probs=thought.log_probs + action.log_probs
     )
-    history, draft = agent.transcript.start("cell 0"), agent.transcript.say("left")
+    history, draft = agent.transcript.start("cell 0"), agent.transcript.encode_action("left")
     reflection, _ = drive(agent.reflect(history, draft, ()), [reply])
     assert (reflection.refined.thought, reflection.q) == ("hm", pytest.approx(0.8))
 
@@ -84,7 +84,7 @@ def test_q_reads_the_action_and_not_the_thought():
 def test_an_agent_called_by_hand_takes_back_a_draft_that_never_stopped(monkeypatch):
     agent = scripted.agent(**{"prompt.cut": False})
     endless = says("left " * agent.config.prompt.max_action_tokens)
-    replies, by_hand = iter([endless, says("a wall"), says("right")]), TrainedAgent(agent, None)
+    replies, by_hand = iter([endless, says("a wall"), says("right")]), InteractiveAgent(agent, None)
     monkeypatch.setattr(by_hand, "_run", lambda program: drive(program, [next(replies)])[0])
     by_hand.reset("cell 0")
     draft = by_hand.draft()

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from comap_jax.methods.comap import evaluation
-from comap_jax.methods.comap.lessons import LessonWriter
+from comap_jax.methods.comap.lessons import ComapExamples
 from tests import scripted
 from tests.scripted import Corridor, drive, says
 
@@ -14,7 +14,7 @@ def test_a_review_scores_the_draft_and_values_the_revision():
     kept = [says("right"), says("cell 3 glows"), says("")]
     episode, _ = drive(agent.play("t", "cell 1", 9, agent.decide), revised + kept, Corridor(1))
 
-    write = LessonWriter(agent.transcript, agent.config.method, random.Random(0))
+    write = ComapExamples(agent.transcript, agent.config.method, random.Random(0))
     review, _ = drive(evaluation._review(agent, write, episode, {("t", 0)}, 9), game=Corridor(1))
 
     # Waiting really leads to "cell 1", as imagined, although "cell 2" was observed.

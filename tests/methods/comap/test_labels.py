@@ -3,8 +3,8 @@ import pytest
 from comap_jax.inference.requests import AskExpert
 from comap_jax.methods.comap import labels
 from comap_jax.methods.comap.agent import Decision, Reflection
-from comap_jax.methods.comap.experience import Experience
-from comap_jax.methods.comap.lessons import LessonWriter
+from comap_jax.methods.comap.rollouts import Experience
+from comap_jax.methods.comap.lessons import ComapExamples
 from comap_jax.methods.comap.returns import value
 from tests import scripted
 from tests.scripted import Corridor, drive, says
@@ -13,7 +13,7 @@ from tests.scripted import Corridor, drive, says
 def label(labeller, draft, refined=None, replies=(), steps_left=10, **overrides):
     """Labels a draft in cell 1, reached from cell 0."""
     agent, game = scripted.agent(**overrides), Corridor(1)
-    say = agent.transcript.say
+    say = agent.transcript.encode_action
     decision = Decision(say(draft), (), Reflection(0.1, say(refined) if refined else None))
     outcome = game.fork().step(draft).observation
     history = agent.transcript.start("cell 0")
@@ -31,14 +31,14 @@ def label(labeller, draft, refined=None, replies=(), steps_left=10, **overrides)
 def test_a_return_is_discounted_success_within_the_step_limit(first, steps_left, expected):
     agent = scripted.agent()
     program = value(
-        agent, agent.transcript.start("cell 0"), agent.transcript.say(first), steps_left
+        agent, agent.transcript.start("cell 0"), agent.transcript.encode_action(first), steps_left
     )
     assert drive(program, game=Corridor())[0] == pytest.approx(expected)
 
 
 def test_the_policy_can_continue_in_place_of_the_expert():
     agent = scripted.agent(**{"returns.continuation": "policy"})
-    program = value(agent, agent.transcript.start("cell 1"), agent.transcript.say("right"), 9)
+    program = value(agent, agent.transcript.start("cell 1"), agent.transcript.encode_action("right"), 9)
     assert drive(program, [says("wait"), says("walk")], Corridor(1))[0] == pytest.approx(0.95**2)
 
 
@@ -83,12 +83,12 @@ def test_nothing_new(observation, seen, expected):
 @pytest.mark.parametrize(("candidates", "doubt"), [(0, False), (2, True)])
 def test_an_agent_with_candidates_doubts_a_rejected_draft_that_has_no_remedy(candidates, doubt):
     agent = scripted.agent(lookahead={"candidates": candidates}, rounds={"alternatives": 0})
-    history, draft = agent.transcript.start("cell 0"), agent.transcript.say("jump")
+    history, draft = agent.transcript.start("cell 0"), agent.transcript.encode_action("jump")
     decision = Decision(draft, (), Reflection(0.9, draft))
     now = labels.Situation(history, decision, scripted.REJECTED, ["cell 0"], 9)
     found, _ = drive(labels.by_hindsight(agent, now), game=Corridor())
 
     step = Experience(history, decision, scripted.REJECTED, 1.0, found, draft, scripted.REJECTED)
-    lesson = LessonWriter(agent.transcript, agent.config.method, None).for_policy(step)
+    lesson = ComapExamples(agent.transcript, agent.config.method, None).for_policy(step)
     targets = {example.term: example.target for example in lesson}
     assert (targets["refinement"], "reflection" in targets) == ((int(doubt),), not doubt)

@@ -4,9 +4,10 @@ import pytest
 
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.inference.requests import Generate
-from comap_jax.methods.comap.experience import explore, shadow_expert
+from comap_jax.methods.comap.rollouts import explore
+from comap_jax.methods.comap.rollouts import shadow_expert
 from comap_jax.methods.comap.labels import by_gate
-from comap_jax.methods.comap.lessons import LessonWriter
+from comap_jax.methods.comap.lessons import ComapExamples
 from tests import scripted
 from tests.scripted import Corridor, drive, says
 
@@ -17,7 +18,7 @@ def revised_step(imagined, samples=("a sample",), **overrides):
     replies = [says("left"), says(imagined), says("right", p=0.9), *map(says, samples)]
     program = explore(agent, "start", 1, by_gate, random.Random(0))
     rollout, requests = drive(program, replies, Corridor(-1))
-    write = LessonWriter(agent.transcript, agent.config.method, random.Random(0))
+    write = ComapExamples(agent.transcript, agent.config.method, random.Random(0))
     return write, rollout.steps[0], [r for r in requests if isinstance(r, Generate)]
 
 

@@ -5,9 +5,12 @@ import pytest
 
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.inference.requests import Generate
-from comap_jax.methods.comap import calibration, controls, experience, labels
-from comap_jax.methods.comap.lessons import LessonWriter
-from comap_jax.methods.comap.lookahead import Searcher
+from comap_jax.methods.comap.extensions import calibration
+from comap_jax.methods.comap.extensions import controls
+from comap_jax.methods.comap import rollouts as experience
+from comap_jax.methods.comap import labels
+from comap_jax.methods.comap.lessons import ComapExamples
+from comap_jax.methods.comap.extensions.search import Searcher
 from tests import scripted
 from tests.scripted import REJECTED, Corridor, drive, says
 
@@ -128,9 +131,9 @@ def test_probes_are_tried_in_forks_and_teach_how_their_outcomes_begin():
         ("right", "cell 1"),
     ]
     assert game.cell == 0
-    write = LessonWriter(agent.transcript, agent.config.method, random.Random(0))
+    write = ComapExamples(agent.transcript, agent.config.method, random.Random(0))
     _, *taught = write.for_world_model(step)
-    expected = [agent.transcript.observe(seen)[:1] for seen in (REJECTED, "cell 1")]
+    expected = [agent.transcript.encode_observation(seen)[:1] for seen in (REJECTED, "cell 1")]
     assert [example.target for example in taught] == expected
 
 

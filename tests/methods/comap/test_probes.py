@@ -6,8 +6,8 @@ import pytest
 from comap_jax.data.demonstrations import demonstrate
 from comap_jax.errors import EnvFault
 from comap_jax.inference.requests import Start
-from comap_jax.methods.comap import probes
-from comap_jax.methods.comap.lessons import LessonWriter
+from comap_jax.methods.comap.extensions import probes
+from comap_jax.methods.comap.lessons import ComapExamples
 from tests import scripted
 from tests.scripted import ENV, drive
 
@@ -16,7 +16,7 @@ EPISODES = [demonstrate(ENV, task, 20, noise=0.2) for task in ENV.tasks("train")
 
 def replayed(episode, count=6):
     transcript = scripted.agent().transcript
-    actions = (transcript.say(step.action).tokens for e in EPISODES for step in e.steps)
+    actions = (transcript.encode_action(step.action).tokens for e in EPISODES for step in e.steps)
     program = probes.replay(
         transcript, episode, probes.NearMisses(actions), count, random.Random(0)
     )
@@ -57,7 +57,7 @@ def test_probing_stops_where_the_game_departs_from_the_record():
 def test_each_steps_probes_join_its_own_lesson():
     agent, episode = scripted.agent(method={"hint_share": 0.0}), EPISODES[0]
     write, found = (
-        LessonWriter(agent.transcript, agent.config.method, random.Random()),
+        ComapExamples(agent.transcript, agent.config.method, random.Random()),
         replayed(episode),
     )
     plain, probed = write.from_episode(episode, True, True), write.probed(episode, True, found[:2])
@@ -66,7 +66,7 @@ def test_each_steps_probes_join_its_own_lesson():
         added = after[len(before) :]
         assert {example.history for example in after} == {before[0].history}
         assert (
-            [e.target for e in added] == [agent.transcript.observe(o)[:1] for _, o in tried] != []
+            [e.target for e in added] == [agent.transcript.encode_observation(o)[:1] for _, o in tried] != []
         )
 
 

@@ -13,9 +13,12 @@ from comap_jax.config import resolve
 from comap_jax.configs import smoke
 from comap_jax.envs import Game
 from comap_jax.evaluation.comparison.runs import is_last
-from comap_jax.methods.comap import calibration, evaluation
+from comap_jax.methods.comap.extensions import calibration
+from comap_jax.methods.comap import evaluation
 from comap_jax.methods.comap.gates import thresholds
-from comap_jax.modes import assembly, inputs, train
+from comap_jax.runner import build as assembly
+from comap_jax.runner import inputs
+from comap_jax.modes import train
 from comap_jax.training import checkpoints
 from comap_jax.workdir import Workdir
 from tests import runs

@@ -9,7 +9,7 @@ from comap_jax.configs import toolbench_qwen3_4b, webshop_qwen3_4b
 from comap_jax.envs import make_env
 from comap_jax.evaluation import metrics
 from comap_jax.methods import method_class
-from comap_jax.methods.prompting.served import ServedHarness
+from comap_jax.core.backends import ServedHarness
 from tests.envs.toolbench import folders
 from tests.envs.webshop import shops
 from tests.servers import ScriptedChat

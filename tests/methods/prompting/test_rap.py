@@ -3,7 +3,7 @@ import math
 import pytest
 
 from comap_jax.envs import Game, Outcome
-from comap_jax.methods.prompting.rap import Node
+from comap_jax.methods.rap import Node
 from tests import prompted, scripted
 
 ROADS = {

@@ -11,9 +11,10 @@ from comap_jax.configs.sweeps import main_qwen3_4b
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.errors import UserError
 from comap_jax.methods import method_class
-from comap_jax.methods.harness import Harness
-from comap_jax.methods.prompting.examples import goal_words
-from comap_jax.modes import assembly, inputs
+from comap_jax.core.harness import Harness
+from comap_jax.core.worked_examples import goal_words
+from comap_jax.runner import build as assembly
+from comap_jax.runner import inputs
 from tests import prompted, scripted, tiny
 
 
@@ -193,7 +194,7 @@ def test_the_world_model_learns_rollouts_as_they_were_sampled_and_without_exampl
 def test_only_methods_that_train_a_world_model_share_a_warm_start():
     def recipe(name, **settings):
         config = resolve({"method.name": name, "prompting": settings})
-        return method_class(name).warm_start_recipe(config)
+        return method_class(name).warm_start_key(config)
 
     assert recipe("rap") == recipe("itp_i") == recipe("imagine_and_act") != recipe("comap")
     assert recipe("rap") != recipe("rap", examples=0)

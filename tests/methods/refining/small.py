@@ -6,7 +6,7 @@ from comap_jax.config import resolve
 from comap_jax.configs import smoke
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.methods import method_class
-from comap_jax.methods.harness import Harness
+from comap_jax.core.harness import Harness
 from tests import scripted
 
 MODEL = types.SimpleNamespace(arch=types.SimpleNamespace(max_positions=8192))

@@ -6,8 +6,12 @@ import random
 import pytest
 
 from comap_jax.inference.requests import Reply
-from comap_jax.methods.reinforcing.advantages import by_state, discounted, similarity, standardised
-from comap_jax.methods.reinforcing.grpo import Move, Rollout
+from comap_jax.methods.grpo.advantages import by_state
+from comap_jax.methods.grpo.advantages import discounted
+from comap_jax.methods.grpo.advantages import similarity
+from comap_jax.methods.grpo.advantages import standardised
+from comap_jax.methods.grpo.train import Move
+from comap_jax.methods.grpo.train import Rollout
 from tests import scripted
 from tests.methods.refining.small import method, walk
 

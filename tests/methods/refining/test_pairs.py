@@ -5,9 +5,10 @@ import dataclasses
 import pytest
 
 from comap_jax.errors import UserError
-from comap_jax.methods.harness import Harness
-from comap_jax.methods.preferring.eto import Graded, Pair
-from comap_jax.methods.preferring.failure_agent import ranked
+from comap_jax.core.harness import Harness
+from comap_jax.methods.eto.train import Graded
+from comap_jax.methods.eto.train import Pair
+from comap_jax.methods.failure_agent import ranked
 from tests import scripted
 from tests.methods.refining.small import method, walk
 

@@ -11,8 +11,8 @@ from comap_jax.data.trees import Example
 from comap_jax.inference import scheduler
 from comap_jax.inference.engine import Capacity, Engine
 from comap_jax.inference.requests import Generate
-from comap_jax.methods.preferring.loss import PreferenceLoss
-from comap_jax.methods.reinforcing.loss import ClippedLoss
+from comap_jax.methods.eto.loss import DpoLoss
+from comap_jax.methods.grpo.loss import GrpoLoss
 from comap_jax.training import steps
 from comap_jax.training.mesh import make_mesh
 from comap_jax.training.trainer import Trainer
@@ -21,7 +21,7 @@ from tests import tiny
 pytestmark = pytest.mark.slow
 FROZEN, POLICY = tiny.weights(1, lora_rank=2)
 _, REFERENCE = tiny.weights(2, lora_rank=2)
-CLIPPED = ClippedLoss(0.2, 0.28, 0.5)
+CLIPPED = GrpoLoss(0.2, 0.28, 0.5)
 CONFIG = resolve(
     {
         "prompt.context_length": 32,
@@ -121,7 +121,7 @@ def test_sampled_and_recomputed_log_probabilities_agree(learn, tempered):
     jobs = [scheduler.Job(sample(tiny.tokens(rng, 9)), seed) for seed in range(16)]
     examples = [example for _, example in scheduler.run(engine, jobs)]
     assert {e.target[-1] in stops for e in examples} == {True, False}
-    loss = ClippedLoss(0.2, 0.28, 0.5, temperature=0.9 if tempered else 1.0)
+    loss = GrpoLoss(0.2, 0.28, 0.5, temperature=0.9 if tempered else 1.0)
     row, _ = learn([[[e]] for e in examples], loss, CONFIG.rl)
     assert row["drift"] < 1e-4 and row["clipped_share"] == 0
 
@@ -138,7 +138,7 @@ def test_dpo_of_pairs_that_span_microbatches(learn):
         for pair, weight in zip(pairs, weights, strict=True)
     ]
     lessons[0] += shown
-    row, gradient = learn([[lesson] for lesson in lessons], PreferenceLoss(3, 0.3), CONFIG.dpo)
+    row, gradient = learn([[lesson] for lesson in lessons], DpoLoss(3, 0.3), CONFIG.dpo)
 
     examples = [*sum(pairs, []), *shown]  # noqa: RUF017
     signs = np.sign(by_token(examples, [e.value for e in examples]))

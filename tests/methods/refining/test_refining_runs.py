@@ -8,7 +8,7 @@ import pytest
 
 from comap_jax.config import REFINING
 from comap_jax.main import main
-from comap_jax.methods.harness import Harness
+from comap_jax.core.harness import Harness
 from comap_jax.training.checkpoints import restore_part
 from tests.runs import lines, outcome, results
 

@@ -11,9 +11,12 @@ from comap_jax.config import resolve
 from comap_jax.configs import smoke
 from comap_jax.errors import UserError
 from comap_jax.inference.requests import Generate
-from comap_jax.methods.reinforcing.curriculum import Curriculum, Failure, Finding
-from comap_jax.methods.reinforcing.grpo import Rollout
-from comap_jax.modes import inputs, runner
+from comap_jax.methods.role_agent.curriculum import Curriculum
+from comap_jax.methods.role_agent.curriculum import Failure
+from comap_jax.methods.role_agent.curriculum import Finding
+from comap_jax.methods.grpo.train import Rollout
+from comap_jax.runner import inputs
+from comap_jax.runner import loop as runner
 from comap_jax.workdir import Workdir
 from tests import scripted
 from tests.methods.refining.small import method, walk

@@ -13,7 +13,7 @@ from comap_jax.data.episodes import Episode, Step
 from comap_jax.data.packing import Packer
 from comap_jax.methods import itp_r
 from comap_jax.methods.itp_r import Move, Plan, Rollout
-from comap_jax.training.steps import Reader
+from comap_jax.training.steps import Forward
 from tests import tiny, trained
 from tests.trained import WON, chat, says, taught
 
@@ -123,7 +123,7 @@ def test_delta_f1_counts_only_states_whose_action_was_executed():
         Step("wait", "cell 1", draft="right", imagined="cell 2", horizon=1),
         Step("right", "cell 2", horizon=0),
     )
-    figures = trained.method("itp_r").task_figures([dataclasses.replace(WON, steps=steps)])
+    figures = trained.method("itp_r").episode_metrics([dataclasses.replace(WON, steps=steps)])
     assert figures["delta_f1"] == pytest.approx(2 / 3)
     assert (figures["delta_f1_steps"], figures["copy_delta_f1"], figures["mean_horizon"]) == (
         1,
@@ -252,7 +252,7 @@ def test_both_losses_equal_their_equations_on_plain_rows():
 
     losses = itp_r.ActorCriticLoss(digits, 0.01), itp_r.WarmUpLoss(digits, 0.5)
     lessons = method.online_lessons(rollout), method.labelled_lessons(WON, plans)
-    read = Reader(tiny.MODEL, 64, 32)
+    read = Forward(tiny.MODEL, 64, 32)
     found = jax.jit(lambda v, bs: [f(read(b, v))[0] for f, b in zip(losses, bs, strict=True)])(
         variables, list(map(batch, losses, lessons))
     )

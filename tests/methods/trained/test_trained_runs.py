@@ -12,8 +12,9 @@ from comap_jax import make_env
 from comap_jax.inference.requests import Costs
 from comap_jax.main import main
 from comap_jax.methods import itp_r, method_class
-from comap_jax.methods.harness import Progress
-from comap_jax.modes import assembly, runner
+from comap_jax.core.harness import Progress
+from comap_jax.runner import build as assembly
+from comap_jax.runner import loop as runner
 from comap_jax.workdir import Workdir
 from tests.runs import lines, results
 

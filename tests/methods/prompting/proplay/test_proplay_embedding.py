@@ -6,7 +6,9 @@ import pytest
 
 from comap_jax.config import KEYS
 from comap_jax.errors import UserError
-from comap_jax.methods.prompting.proplay.embedding import dot, load, unpack
+from comap_jax.methods.proplay.embedding import dot
+from comap_jax.methods.proplay.embedding import load
+from comap_jax.methods.proplay.embedding import unpack
 from comap_jax.model.huggingface import download
 
 ORIGINAL = "sentence-transformers/all-MiniLM-L6-v2"

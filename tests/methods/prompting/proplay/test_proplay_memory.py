@@ -10,11 +10,17 @@ import pytest
 
 from comap_jax.config import resolve
 from comap_jax.data.episodes import Episode, Step
-from comap_jax.methods.prompting.proplay.embedding import pack, unpack
-from comap_jax.methods.prompting.proplay.graph import Graph, Procedure
-from comap_jax.methods.prompting.proplay.memory import Induction, Memory, most_similar
-from comap_jax.methods.prompting.proplay.replies import read_library, read_plan
-from comap_jax.methods.prompting.proplay.summaries import Summary, summarise
+from comap_jax.methods.proplay.embedding import pack
+from comap_jax.methods.proplay.embedding import unpack
+from comap_jax.methods.proplay.graph import Graph
+from comap_jax.methods.proplay.graph import Procedure
+from comap_jax.methods.proplay.memory import Induction
+from comap_jax.methods.proplay.memory import Memory
+from comap_jax.methods.proplay.memory import most_similar
+from comap_jax.methods.proplay.replies import read_library
+from comap_jax.methods.proplay.replies import read_plan
+from comap_jax.methods.proplay.summaries import Summary
+from comap_jax.methods.proplay.summaries import summarise
 
 SETTINGS = resolve().proplay
 

@@ -1,0 +1,74 @@
+"""Where a harness's model runs: on this run's devices, or on a server."""
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+from comap_jax import storage
+from comap_jax.data.chat import Chat
+from comap_jax.data.plain_chat import PlainChat
+from comap_jax.inference.answers import AnsweringEngine
+from comap_jax.inference.engine import Capacity, Engine
+from comap_jax.inference.requests import Costs
+from comap_jax.inference.server import ServedModel, ServerEngine
+from comap_jax.model.transformer import Transformer
+from comap_jax.schema import ModelConfig
+from comap_jax.training.mesh import local_mesh, reshard_for_rollout
+from comap_jax.training.trainer import Trainer
+from comap_jax.types import Params, RoleParams
+
+NewEngine = Callable[[Costs], Engine]
+
+
+class Backend(Protocol):
+    """A model that generates and, unless it is on a server, is trained."""
+
+    chat: Chat
+    max_positions: int
+    trainer: Trainer
+
+    def engines(
+        self, params: RoleParams, sizes: Capacity, replies: storage.Location | None
+    ) -> contextlib.AbstractContextManager[NewEngine]:
+        """Yields a maker of engines with empty caches. A server's replies are kept in a folder."""
+
+
+@dataclasses.dataclass
+class LocalBackend:
+    """One frozen backbone on the run's devices, which all roles share."""
+
+    chat: Chat
+    model: Transformer
+    frozen: Params
+    trainer: Trainer
+
+    def __post_init__(self) -> None:
+        self.max_positions = self.model.arch.max_positions
+
+    @contextlib.contextmanager
+    def engines(self, params: RoleParams, sizes: Capacity, replies: object) -> Iterator[NewEngine]:
+        model, mesh, chat = self.model, self.trainer.mesh, self.chat
+        local = local_mesh(mesh, model.arch.kv_heads)
+        frozen = reshard_for_rollout(model, self.frozen, mesh, local)
+        roles = {r: frozen | reshard_for_rollout(model, w, mesh, local) for r, w in params.items()}
+        yield lambda costs: AnsweringEngine(chat, model, roles, sizes, chat.stop_ids, costs, local)
+
+
+class ServerBackend:
+    """A model on an OpenAI-compatible server. Only the server knows its context."""
+
+    max_positions = sys.maxsize
+    trainer: Any = None
+
+    def __init__(self, settings: ModelConfig) -> None:
+        self.chat: Chat = PlainChat()
+        self._settings = settings
+
+    @contextlib.contextmanager
+    def engines(
+        self, params: RoleParams, sizes: Capacity, replies: storage.Location | None
+    ) -> Iterator[Any]:
+        with contextlib.closing(ServedModel(self._settings, replies)) as model:
+            yield lambda costs: ServerEngine(model, sizes, costs)

@@ -1,0 +1,100 @@
+"""The supervised warm start that methods share, and the base of those that then learn in rounds."""
+
+import abc
+from collections.abc import Callable, Sequence
+
+from comap_jax.core.agent import POLICY, Agent
+from comap_jax.core.examples import NllLoss
+from comap_jax.core.method import Method, Sections
+from comap_jax.data.episodes import Episode
+from comap_jax.schema import Config, FitConfig, NonNegativeFloat, NonNegativeInt, Section
+from comap_jax.types import Params, RoleParams
+
+
+class ImitationConfig(Section):
+    """The warm start of a policy alone."""
+
+    policy: FitConfig = FitConfig()
+
+
+class JointConfig(ImitationConfig):
+    """The warm start of a policy that may learn to predict states too."""
+
+    joint: bool = False  #: One network learns actions and states, and is then copied to each role
+    state_weight: NonNegativeFloat = 1.0  #: Weight of the states' loss in that network
+
+
+class WarmStartConfig(JointConfig):
+    """The warm start of a policy and a world model."""
+
+    rollouts: NonNegativeInt = 1000  #: Episodes that the new policy plays for the world model
+    world_model: FitConfig = FitConfig()
+
+
+def state_room(method: Method) -> int:
+    """Returns the most tokens that a next state adds after a response."""
+    return len(method.harness.chat.to_user) + method.config.prompt.max_observation_tokens
+
+
+def fit_policy(method: Method, start: Params) -> Params:
+    """Imitates the demonstrations and, with `warm_start.joint`, learns their states too."""
+    h, settings = method.harness, method.config.warm_start
+    data = [method.examples.from_episode(e, True, settings.joint) for e in h.demonstrations]
+    loss = NllLoss(state_weight=settings.state_weight)
+    return h.fit("policy", start, data, loss, settings.policy)
+
+
+def fit_world_model(
+    method: Method,
+    start: Params,
+    policy: Params,
+    demonstrations: Sequence[Episode],
+    agent: Callable[[str], Agent] | None = None,
+) -> Params:
+    """Learns the states of the `demonstrations`, and of episodes that `policy` plays."""
+    h, settings = method.harness, method.config.warm_start
+    played = method.collect(
+        "rollouts", {POLICY: policy}, h.training_tasks(settings.rollouts), agent
+    )
+    data = list(map(method.examples.states, [*played, *demonstrations]))
+    return h.fit("world_model", start, data, NllLoss(), settings.world_model)
+
+
+class IterativeMethod(Method):
+    """A method that imitates first, and then improves its policy in rounds of play.
+
+    One of its sections has a field `rounds`, which counts them.
+    """
+
+    sections: Sections = {"warm_start": JointConfig}
+
+    @classmethod
+    def stages(cls, config: Config) -> list[str]:
+        counts = [config.values.get(f"{name}.rounds") for name, _ in cls.all_sections()]
+        count = next((n for n in reversed(counts) if n is not None), 1)
+        return ["warm_start", *(f"round_{n}" for n in range(1, count + 1))]
+
+    @classmethod
+    def warm_start_key(cls, config: Config) -> object:
+        is_usual = all(getattr(cls, f) is getattr(IterativeMethod, f) for f in _OF_WARM_START)
+        return "imitation" if is_usual else None
+
+    def reserve(self) -> int:
+        """One transition, whatever the method, so that all have the same warm start."""
+        return super().reserve() + state_room(self)
+
+    def train(self, stage: str, params: RoleParams) -> RoleParams:
+        if stage == "warm_start":
+            return self.warm_start(params)
+        return params | self.train_round(int(stage.removeprefix("round_")), params)
+
+    def warm_start(self, params: RoleParams) -> RoleParams:
+        """Imitates the demonstrations, and gives every role those weights."""
+        return dict.fromkeys(params, fit_policy(self, params[POLICY]))
+
+    @abc.abstractmethod
+    def train_round(self, number: int, params: RoleParams) -> RoleParams:
+        """Runs round `number`, counted from 1, and returns the roles that it has changed."""
+
+
+_OF_WARM_START = "warm_start", "reserve", "train"

@@ -1,1 +1,0 @@
-"""Learning from pairs of whole episodes: ETO and the failure agent."""

@@ -1,0 +1,164 @@
+"""What the model is shown of its memory. Every part has a budget, however much is remembered."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+from comap_jax.data.prompt_builder import PromptBuilder, system_prompt
+from comap_jax.data.tokens import Tokens
+from comap_jax.methods.proplay.config import ProPlayConfig
+from comap_jax.methods.proplay.embedding import Vector
+from comap_jax.methods.proplay.graph import Procedure
+from comap_jax.methods.proplay.memory import Memory, most_similar
+from comap_jax.methods.proplay.summaries import Summary
+
+_OUTSIDE = "\nYou are not playing at the moment, so give no command. Answer in the form asked for."
+_LIBRARY = "\n\nKnown procedures:"
+_EDGES = "\n\nWhich procedure has followed which:"
+_FAILURES = "\n\nWhat went wrong in tasks like this one:"
+_PREPLAY = """
+
+Plan the task at the top. Whatever is recalled above is evidence, not a rule. If tries have \
+failed, first say briefly why. Then list the stages, each under the exact name of a known \
+procedure, or under a new name if none fits:
+Plan:
+1. <name>
+   - <what to do in this very task>"""
+_EARLIER = "\n\nEarlier episodes that earned a reward:"
+_LATEST = "\n\nThe latest episode:"
+_INDUCE = """
+
+Bring the procedures up to date, going only by the steps that helped. A procedure is one stage of \
+a task that other tasks could use too. Add those that are missing, complete those that lack a \
+step, and correct those that are wrong. Write {object} or {place} instead of any particular one. \
+Give every procedure in full, changed or not. End with those that the latest episode followed, in \
+order:
+Procedure: <short name>
+Purpose: <what it achieves>
+1. <step>
+
+Trace: <name> -> <name>"""
+_PLAN = "Your plan for the task below. Depart from it where the game calls for that:"
+_ADVICE = "Procedures that have helped in other tasks:"
+_GAP, _OMITTED = "\n\n", " ... "
+
+
+@dataclasses.dataclass(frozen=True)
+class Prompts:
+    builder: PromptBuilder
+    settings: ProPlayConfig
+    """The config's `proplay` section."""
+
+    def room(self) -> int:
+        """Returns the most tokens by which a request and its reply outgrow the context."""
+        s = self.settings
+        advice = self._size(_PLAN, _ADVICE, _GAP) + max(s.plan_tokens, s.library_tokens)
+        preplay = self._size(_OUTSIDE, _LIBRARY, _EDGES, _FAILURES, _PREPLAY)
+        preplay += s.library_tokens + s.edge_tokens + s.failure_tokens + s.plan_tokens
+        induction = len(self._turn(())) + self._size(_LIBRARY, _EARLIER, _LATEST, _INDUCE)
+        induction += s.library_tokens + s.success_tokens + s.summary_tokens + s.induction_tokens
+        return max(advice, preplay, induction - self.builder.settings.context_length)
+
+    def preplay(self, memory: Memory, opening: str, task: Vector) -> Tokens:
+        settings = self.settings
+        shown, library = self._library(memory, task)
+        failures = most_similar(memory.failures, task, settings.failure_similarity)
+        return self._turn(
+            self._opening(opening)
+            + self._under(_LIBRARY, library)
+            + self._under(_EDGES, self._edges(memory, task, shown))
+            + self._under(_FAILURES, self._summaries(failures, settings.failure_tokens))
+            + self._encode(_PREPLAY)
+        )
+
+    def advice(self, memory: Memory, task: Vector, plan: Sequence[Procedure]) -> Tokens:
+        """What the agent reads before its task: the plan, or without one the library."""
+        if plan:
+            steps = self._encode(f"\n{spell_plan(plan)}")[: self.settings.plan_tokens]
+            return self._encode(_PLAN) + steps + self._encode(_GAP)
+        library = self._under(_ADVICE, self._library(memory, task)[1])
+        return library and library + self._encode(_GAP)
+
+    def induction(self, memory: Memory, latest: Summary) -> Tokens:
+        earlier = most_similar(memory.successes, latest.vector, threshold=-2)
+        return self._turn(
+            self._under(_LIBRARY, self._library(memory, latest.vector)[1])
+            + self._under(_EARLIER, self._summaries(earlier, self.settings.success_tokens))
+            + self._under(_LATEST, self._summary(latest))
+            + self._encode(_INDUCE)
+        )
+
+    def _library(self, memory: Memory, task: Vector) -> tuple[set[int], Tokens]:
+        """The procedures that fit, chosen by relevance and listed oldest first."""
+        graph, room, chosen = memory.graph, self.settings.library_tokens, {}
+        for i in graph.by_relevance(task, self.settings.reliability):
+            tokens = self._encode(f"\n\nProcedure: {graph.nodes[i].name}\n{graph.nodes[i].body}")
+            if len(tokens) <= room:
+                chosen[i], room = tokens, room - len(tokens)
+        return set(chosen), sum((chosen[i] for i in sorted(chosen)), ())
+
+    def _edges(self, memory: Memory, task: Vector, shown: set[int]) -> Tokens:
+        nodes, rated, lines = memory.graph.nodes, self.settings.reliability, []
+        for edge in (e for e in memory.graph.edges if {e.source, e.target} <= shown):
+            reliability = edge.reliability(task) if rated else 0
+            rating = f"reliability for this task {reliability:.2f}, " if rated else ""
+            pair = f"{nodes[edge.source].name} -> {nodes[edge.target].name}"
+            lines.append((-reliability, -edge.count, f"\n{pair} ({rating}uses {edge.count})"))
+        return _fill((self._encode(line) for *_, line in sorted(lines)), self.settings.edge_tokens)
+
+    def _summaries(self, summaries: Sequence[Summary], room: int) -> Tokens:
+        return _fill(map(self._summary, summaries), room)
+
+    def _summary(self, summary: Summary) -> Tokens:
+        """Its lines share `summary_tokens`. One that is too long loses its middle."""
+        lists = {"Helped": summary.productive, "Failed": summary.failed, "Played": summary.actions}
+        texts = [f"\n\nTask: {summary.goal}", f"\nReward: {summary.reward:.2f}"]
+        texts += [f"\n{label}: {'; '.join(actions)}" for label, actions in lists.items() if actions]
+        lines, room = list(map(self._encode, texts)), self.settings.summary_tokens
+        for done, i in enumerate(sorted(range(len(lines)), key=lambda i: len(lines[i]))):
+            lines[i] = self._shortened(lines[i], room // (len(lines) - done))
+            room -= len(lines[i])
+        return sum(lines, ())
+
+    def _shortened(self, tokens: Tokens, limit: int) -> Tokens:
+        mark = self._encode(_OMITTED)
+        if len(tokens) <= limit or (tail := (limit - len(mark)) // 2) < 1:
+            return tokens[:limit]
+        return tokens[: limit - len(mark) - tail] + mark + tokens[-tail:]
+
+    def _opening(self, opening: str) -> Tokens:
+        """The first observation, as much of it as the agent will read."""
+        builder, chat = self.builder, self.builder.chat
+        system = system_prompt(builder.env, builder.settings.thoughts)
+        start = len(chat.begin + chat.after_system) + self._size(system)
+        return builder.start(opening).tokens[start : -len(chat.to_agent)]
+
+    def _turn(self, content: Tokens) -> Tokens:
+        chat = self.builder.chat
+        system = self._encode(self.builder.env.instruction) + self._encode(_OUTSIDE)
+        return chat.begin + system + chat.after_system + content + chat.to_agent
+
+    def _under(self, heading: str, content: Tokens) -> Tokens:
+        return content and self._encode(heading) + content
+
+    def _size(self, *texts: str) -> int:
+        return sum(len(self._encode(text)) for text in texts)
+
+    def _encode(self, text: str) -> Tokens:
+        return self.builder.chat.encode(text)
+
+
+def spell_plan(plan: Sequence[Procedure]) -> str:
+    lines: list[str] = []
+    for number, step in enumerate(plan, start=1):
+        lines += f"{number}. {step.name}", *(f"   {line}" for line in step.body.splitlines())
+    return "\n".join(lines)
+
+
+def _fill(pieces: Iterable[Tokens], room: int) -> Tokens:
+    """Joins whole pieces, up to the first that does not fit."""
+    tokens: Tokens = ()
+    for piece in pieces:
+        if len(tokens) + len(piece) > room:
+            break
+        tokens += piece
+    return tokens

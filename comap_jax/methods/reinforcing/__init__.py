@@ -1,1 +1,0 @@
-"""Reinforcement learning in groups of rollouts: GRPO, GiGPO and Role-Agent."""

@@ -1,0 +1,76 @@
+"""What one chip holds in each phase of a method's costliest stage."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+from jax.sharding import Mesh
+from jax.stages import Traced
+
+from comap_jax.config import method_of
+from comap_jax.model import sharding
+from comap_jax.model.transformer import Transformer
+from comap_jax.modes.plan import tracing
+from comap_jax.schema import Config
+
+
+class Phase(NamedTuple):
+    """Bytes on each chip."""
+
+    weights: int
+    optimizer: int = 0
+    """Its moments, and the sum of an update's gradients."""
+    caches: int = 0
+    step: float = 0
+    """The largest compiled step's scratch and new outputs. Infinite if the compiler refused it."""
+
+
+def measure(config: Config, model: Transformer, mesh: Mesh, local: Mesh) -> dict[str, Phase]:
+    """Compiles the steps for the training mesh and for a host's own."""
+    held = tracing.weights(config, model, mesh)
+    handed = tracing.handed_over(model, held, local)
+    traced = tracing.training(config, model, held, mesh)
+    traced |= tracing.playing(config, model, handed, local)
+    step = {name: _needs(each) for name, each in traced.items()}
+
+    method, role, frozen = method_of(config), per_chip(held.role), per_chip(held.frozen)
+    stage = changed = frozen + len(method.roles(config)) * role  # The roles as the stage began.
+    phases = {"loading": Phase(frozen + role, step=model.scan * frozen)}
+    optimizer = per_chip(tracing.optimizer_state(config, held.role, mesh)) + role
+    for name, (_, has_teacher) in method.losses(config).items():
+        changed += (1 + has_teacher) * role
+        largest = max(step[name], step["update"])
+        phases[name.replace("_", " ")] = Phase(changed, optimizer, step=largest)
+
+    # Where the two meshes are the same, playing shares the frozen weights with training.
+    shared = mesh.size == local.size and frozen == per_chip(handed.frozen)
+    acting = len(method.acting_roles(config))
+    playing = stage + acting * per_chip(handed.role) + (0 if shared else per_chip(handed.frozen))
+    in_transit = per_chip(sharding.abstract(mesh, handed.role))
+    caches = acting * per_chip(tracing.caches(config, model, local))
+    return phases | {
+        "handover": Phase(playing, step=in_transit + _largest(handed)),
+        "playing": Phase(playing, caches=caches, step=max(step["prefill"], step["decode"])),
+    }
+
+
+def per_chip(tree: Any) -> int:
+    return sum(
+        math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(tree)
+    )
+
+
+def _largest(tree: Any) -> int:
+    return max(map(per_chip, jax.tree.leaves(tree)))
+
+
+def _needs(step: Traced) -> float:
+    try:
+        memory = step.lower().compile().memory_analysis()
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return math.inf
+    assert memory is not None
+    new = memory.output_size_in_bytes - memory.alias_size_in_bytes
+    return new + memory.temp_size_in_bytes + memory.generated_code_size_in_bytes

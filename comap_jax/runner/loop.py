@@ -1,0 +1,117 @@
+"""Takes a method through its stages, and opens finished ones again."""
+
+import contextlib
+import importlib.metadata
+from collections.abc import Mapping
+
+import jax
+import msgspec
+
+from comap_jax import storage
+from comap_jax.core import Method, StartingPoint
+from comap_jax.envs import Environment
+from comap_jax.inference.server import ServedModel
+from comap_jax.runner import build, stored
+from comap_jax.runner.recorder import RunRecorder
+from comap_jax.runner.stored import Origin
+from comap_jax.schema import Config
+from comap_jax.training import checkpoints, hosts, stopping
+from comap_jax.types import Record, RoleParams, nest
+from comap_jax.workdir import Workdir
+
+_PACKAGES = "comap_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers"
+
+
+def train(
+    config: Config, env: Environment, workdir: Workdir, fingerprints: Mapping[str, str]
+) -> None:
+    """Runs every stage that the workdir has not finished."""
+    plan, finished = stored.plan_of(config), workdir.finished_stages()
+    if finished and finished[-1] in plan.stages and hosts.is_primary():
+        storage.remove(workdir.progress / finished[-1])  # A kill may have left it.
+    if finished[-1:] == plan.stages[-1:]:
+        return
+    origin = _own_stage(config, workdir, finished[-1]) if finished else stored.origin(config)
+    earlier = origin.workdir if origin else None
+
+    checkpoint = build.locate_model(config, workdir if workdir.holds_run else earlier)
+    revision = checkpoint.revision if checkpoint else None
+    hosts.check_same({**fingerprints, "model revision": revision, "finished stages": finished})
+    demonstrations = build.load_demonstrations(config, env)
+    stopping.stop_if_asked()
+    method, params, tokenizer = build.build_method(config, env, checkpoint, earlier, demonstrations)
+    build.check_prompts(method)
+    if config.model.url and not workdir.holds_run:
+        with contextlib.closing(ServedModel(config.model)) as model:
+            model.greet(config.prompt.max_action_tokens)
+    params = restore(method, params, origin)
+
+    recorder = RunRecorder(method, workdir)
+    stopping.stop_if_asked()  # Every host has read the workdir before the primary writes to it.
+    if hosts.is_primary():
+        sources = {"model_revision": revision, "fingerprints": fingerprints}
+        _write_manifest(workdir, config, sources | {"plan": msgspec.to_builtins(plan)})
+        workdir.forget_unfinished()
+        if not finished and tokenizer is not None:
+            workdir.save_tokenizer(tokenizer)
+    if not finished:
+        recorder.begin(params, origin)
+    for stage in remaining_stages(method, origin):
+        with recorder.recording(stage):
+            params = method.train(stage, params)
+            recorder.finish(params)
+
+
+def evaluate(config: Config, env: Environment, workdir: Workdir) -> None:
+    """Evaluates the last finished stage, and adds to the run's results."""
+    method, params = reopen(config, env, workdir, workdir.finished_stage())
+    recorder = RunRecorder(method, workdir)
+    for split in config.eval.splits:
+        recorder.evaluate(params, split)
+    recorder.save()
+
+
+def reopen(
+    config: Config, env: Environment, workdir: Workdir, stage: str
+) -> tuple[Method, RoleParams]:
+    """Returns a run's method and weights, as they were after `stage`."""
+    method, like, _ = build.build_method(config, env, build.locate_model(config, workdir), workdir)
+    method.harness.stage = stage
+    method.reopen(workdir)
+    return method, restore(method, like, _own_stage(config, workdir, stage))
+
+
+def remaining_stages(method: Method, origin: Origin | None) -> list[str]:
+    stages = method.stages(method.config)
+    if origin and origin.start.counts_as_finished:
+        return stages[stages.index(origin.start.stage) + 1 :]
+    return stages
+
+
+def restore(method: Method, untrained: RoleParams, origin: Origin | None) -> RoleParams:
+    """Gives `method` the memory that its origin has, and returns the weights."""
+    if not origin:
+        return untrained
+    workdir, (stage, roles, _) = origin.workdir, origin.start
+    method.memory, method.inherited_roles = workdir.read_memory(stage), list(roles)
+    if not roles:
+        return untrained
+    like = dict.fromkeys(stored.read_plan(workdir).roles, untrained[min(roles)])
+    theirs = checkpoints.restore(workdir.checkpoint(stage), like)
+    return untrained | {role: theirs[source] for role, source in roles.items()}
+
+
+def _own_stage(config: Config, workdir: Workdir, stage: str) -> Origin:
+    return Origin(workdir, StartingPoint(stage, {r: r for r in stored.plan_of(config).roles}))
+
+
+def _write_manifest(workdir: Workdir, config: Config, sources: Record) -> None:
+    """A resumed run keeps the packages and devices that it began with, and lists any others."""
+    now = {
+        "packages": {name: importlib.metadata.version(name) for name in _PACKAGES},
+        "devices": [device.device_kind for device in jax.devices()],
+    }
+    manifest: Record = workdir.read_manifest() if workdir.holds_run else {**now, "resumed_with": []}
+    if now not in [{key: manifest[key] for key in now}, *manifest["resumed_with"]]:
+        manifest["resumed_with"].append(now)
+    workdir.write_manifest({**manifest, **sources, "config": nest(config.values)})

@@ -1,0 +1,186 @@
+"""Measures each stage of a run, and keeps its results, costs, metrics and checkpoints."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+
+import msgspec
+import tensorboardX
+
+from comap_jax import storage
+from comap_jax.core.harness import Progress
+from comap_jax.core.method import Method
+from comap_jax.data.demonstrations import demonstrate_all
+from comap_jax.data.episodes import Episode
+from comap_jax.data.importing.admission import admit
+from comap_jax.data.tasks import fixed_subset, seed_of, tasks_hash
+from comap_jax.evaluation import metrics
+from comap_jax.inference.requests import Costs
+from comap_jax.runner.inputs import admission
+from comap_jax.runner.stored import Origin
+from comap_jax.storage import folders
+from comap_jax.training import checkpoints, hosts, stopping
+from comap_jax.types import Record, RoleParams
+from comap_jax.workdir import Workdir
+
+_WITHOUT_AN_EXPERT = {
+    "held_out": "the held-out losses, which are taken on the expert's episodes",
+    "expert_returns": "URR, HRR and BRP under the expert's play; the policy plays on instead",
+}
+
+
+class RunRecorder:
+    """A run's record, begun from its workdir. Every host has one, and the primary's writes."""
+
+    def __init__(self, method: Method, workdir: Workdir) -> None:
+        self._method, self._harness, self._workdir = method, method.harness, workdir
+        self._config = config = method.config
+        _check_same_tasks("demonstrated tasks", self._harness.demonstrations)
+        self._results: Record = workdir.read_results() or {
+            "method": config.method.name,
+            "env": config.env.name,
+            "seed": config.seed,
+            "ablations": list(config.method.ablations or ()),
+            **{"labels": None, "judge": None, **method.describe(config)},
+            "max_steps": self._harness.max_steps,
+            "success_means": method.harness.env.success_means,
+            "unavailable": {} if method.harness.env.has_expert else _WITHOUT_AN_EXPERT,
+            "init_from": config.init_from,
+            "stages": [],
+            "costs": {"training": {}, "evaluation": {}},
+            "held_out": [],
+            "evaluations": [],
+        }
+        self._costs = {use: Costs(**spent) for use, spent in self._results["costs"].items()}
+
+    def begin(self, params: RoleParams, origin: Origin | None) -> None:
+        """Counts the demonstrations, and records where the run starts from.
+
+        What `origin` has spent is kept apart, its demonstrations included.
+        """
+        results = (origin and origin.workdir.read_results()) or {}
+        if spent := origin and results.get("spent_by_stage", {}).get(origin.start.stage):
+            self._costs["inherited"] = Costs(**spent)
+        elif self._config.data.demonstrations == "expert":
+            _count(self._harness.demonstrations, self._costs["training"])
+        if self._config.data.demonstrations != "expert":
+            self._results["demonstrations"] = admit(
+                *admission(self._config, self._harness.env)
+            ).counts
+        if origin and origin.start.counts_as_finished:
+            with self.recording(origin.start.stage):
+                self.finish(params)
+        else:
+            self._hold_out("start", params)
+
+    @contextlib.contextmanager
+    def recording(self, stage: str) -> Iterator[None]:
+        """Begins a stage. Its metrics go to `metrics.jsonl` and to TensorBoard."""
+        harness = self._harness
+        harness.stage, harness.costs = stage, self._costs["training"]
+        harness.progress = Progress(self._workdir.progress / stage / "training")
+        if not hosts.is_primary():
+            yield
+            return
+        with (
+            self._workdir.event_folder(stage) as folder,
+            tensorboardX.SummaryWriter(str(folder)) as events,
+        ):
+
+            def log(row: Record) -> None:
+                self._workdir.log({"stage": stage, **row})
+                for name in row.keys() - {"phase", "step"}:
+                    events.add_scalar(f"{row['phase']}/{name}", row[name], row.get("step", 0))
+
+            harness.log = log
+            yield
+
+    def finish(self, params: RoleParams) -> None:
+        """Saves and evaluates the stage. It counts as finished only with the last write."""
+        stage = self._harness.stage
+        if params:
+            checkpoints.save(self._workdir.checkpoint(stage), params)
+        if self._method.memory and hosts.is_primary():
+            self._workdir.write_memory(stage, self._method.memory)
+        spent = Costs()
+        for use in self._costs.keys() - {"evaluation"}:
+            spent.add(self._costs[use])
+        self._results.setdefault("spent_by_stage", {})[stage] = dataclasses.asdict(spent)
+        self._hold_out(stage, params)
+        for split in self._method.evaluated_splits(self._config, stage):
+            self.evaluate(params, split)
+        self._results["stages"].append(stage)
+        self.save()
+
+    def evaluate(self, params: RoleParams, split: str) -> None:
+        """Adds a record. Earlier ones of the same stage and split stay."""
+        stage, settings = self._harness.stage, self._config.eval
+        self._harness.costs = self._costs["evaluation"]
+        tasks = fixed_subset(self._harness.env.tasks(split), settings.max_episodes)
+        records = self._results["evaluations"]
+        repeat = sum((r["stage"], r["split"]) == (stage, split) for r in records)
+        # These may change on a resume, and episodes that were played under others must not count.
+        key = seed_of(tasks, repeat, msgspec.structs.replace(settings, splits=(split,)))
+        self._harness.progress = Progress(self._workdir.progress / stage / f"evaluation-{key:08x}")
+        self._harness.counts.clear()
+        self._harness.faults.clear()
+        if hosts.is_primary():
+            self._harness.keep = functools.partial(
+                self._workdir.write_learned, stage, split, repeat
+            )
+        record, episodes = self._method.evaluate(params, split, tasks)
+        episodes, faults = metrics.one_per_task(episodes, tasks), self._harness.faults
+        lost = {
+            e.task_id: faults[e.task_id] for e in episodes if e.task_id in faults and not e.success
+        }
+        record = metrics.task_metrics(episodes, self._harness.env) | record
+        record |= {"lost_episodes": len(lost), "faults": lost, "env": dict(self._harness.counts)}
+        if split not in settings.splits:
+            record["watched"] = True
+
+        if hosts.is_primary():
+            with folders.staged(self._workdir.benchmark(stage, split, repeat)) as folder:
+                record["env"] |= self._harness.env.figures(episodes, folder)
+            path = self._workdir.episodes(stage, split, repeat)
+            type_of = self._harness.env.type_of_task
+            typed = (dataclasses.replace(e, task_type=type_of(e.task_id)) for e in episodes)
+            self._workdir.write_lines(path, map(Episode.to_json, typed))
+        sampling = {"temperature": settings.temperature, "top_p": settings.top_p}
+        records.append({"stage": stage, "split": split, "repeat": repeat, **record, **sampling})
+
+    def save(self) -> None:
+        """Writes the results, then drops the progress that led to them."""
+        costs = {use: dataclasses.asdict(spent) for use, spent in self._costs.items()}
+        if hosts.is_primary():
+            self._workdir.write_results({**self._results, "costs": costs})
+            storage.remove(self._workdir.progress / self._harness.stage)
+        stopping.stop_if_asked()
+
+    def _hold_out(self, stage: str, params: RoleParams) -> None:
+        if not (self._harness.env.has_expert and self._method.trained_roles(self._config)):
+            return
+        if not self._results["held_out"]:
+            _count(self._held_out, self._costs["evaluation"])
+        self._harness.costs, self._harness.progress = self._costs["evaluation"], Progress()
+        losses = self._method.held_out_losses(params, self._held_out)
+        self._results["held_out"].append({"stage": stage, **losses})
+
+    @functools.cached_property
+    def _held_out(self) -> list[Episode]:
+        env, limit = self._harness.env, self._harness.max_steps
+        tasks = fixed_subset(env.tasks("tuning"), self._config.eval.held_out_episodes)
+        episodes = demonstrate_all(env, [(task, 0) for task in tasks], limit, 0.0, "held out")
+        _check_same_tasks("held-out tasks", episodes)
+        return episodes
+
+
+def _check_same_tasks(name: str, episodes: Sequence[Episode]) -> None:
+    """Each host plays the expert's episodes itself, and a fault may cost one host alone a task."""
+    hosts.check_same({name: tasks_hash([str(episode.task_id) for episode in episodes])})
+
+
+def _count(demonstrations: Sequence[Episode], costs: Costs) -> None:
+    steps = [step for episode in demonstrations for step in episode.steps]
+    costs.env_steps += len(steps)
+    costs.expert_queries += sum(not step.random for step in steps)

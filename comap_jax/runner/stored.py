@@ -1,0 +1,111 @@
+"""A stored run's config and plan, and the checks of a workdir against a new config."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from comap_jax import migrations, storage
+from comap_jax.config import differences, merge, method_of, resolve
+from comap_jax.core import Source, StartingPoint
+from comap_jax.data.tasks import seed_of
+from comap_jax.errors import UserError
+from comap_jax.runner import trust
+from comap_jax.schema import Config
+from comap_jax.workdir import RunPlan, Workdir
+
+_INHERITED = (
+    *("model.name", "model.revision", "model.lora_rank", "model.lora_alpha"),
+    *("prompt.thoughts", "prompt.condense"),
+)
+
+
+def plan_of(config: Config) -> RunPlan:
+    """Asks a config's method for the facts that are stored with its run."""
+    method = method_of(config)
+    key = method.warm_start_key(config)
+    # A vocabulary that is built from scratch holds the method's phrases.
+    phrases = tuple(method.phrases) if config.model.from_scratch else ()
+    return RunPlan(
+        method.stages(config),
+        list(method.roles(config)),
+        list(method.trained_roles(config)),
+        {name: config.keys[name].default for name in config.defining_keys()},
+        None if key is None else seed_of(key, phrases),
+    )
+
+
+def read_plan(workdir: Workdir) -> RunPlan:
+    """Returns a run's plan. One that was stored without it is of a built-in method."""
+    manifest = workdir.read_manifest()
+    if manifest.get("config_version") == migrations.CONFIG_VERSION and "plan" in manifest:
+        try:
+            return msgspec.convert(manifest["plan"], RunPlan)
+        except msgspec.ValidationError as error:
+            raise UserError(f"The run in {workdir.path} is damaged: {error}") from error
+    trust.require(values := workdir.read_config(), {}, only="method")
+    return plan_of(resolve(values))
+
+
+def stored_config(workdir: Workdir, named: Mapping[str, Any], only: str = "") -> Config:
+    """Returns a run's config, with the user's values for some runtime keys.
+
+    The mesh that it was trained on is left out, since this may be another machine. `only` limits
+    the consent that is needed to the keys of that section.
+    """
+    stored = workdir.read_config() | dict.fromkeys(("mesh.data", "mesh.fsdp", "mesh.tensor"))
+    trust.require(merge(stored, named), merge(named), only)
+    if changes := _changes(stored, config := resolve(stored, named)):
+        raise UserError(f"The run in {workdir.path} cannot be changed: {changes[0]}.")
+    return config
+
+
+def check_usable(workdir: Workdir, config: Config) -> None:
+    """Refuses a folder with another run, or with files that a run would overwrite."""
+    if not workdir.holds_run:
+        workdir.check_empty()
+    elif changes := _changes(workdir.read_config(), config):
+        raise UserError(
+            f"{workdir.path} holds a different run: {'; '.join(changes[:5])}. "
+            "Choose another --workdir, or resume that run with no --config flags."
+        )
+
+
+def is_finished(workdir: Workdir) -> bool:
+    stages = workdir.finished_stages()
+    return bool(stages) and stages[-1] == read_plan(workdir).stages[-1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """The run that `init_from` names, and what is taken from it."""
+
+    workdir: Workdir
+    start: StartingPoint
+
+
+def origin(config: Config) -> Origin | None:
+    """Returns where a run starts from, if it has an `init_from` that it can go on from."""
+    if not config.init_from:
+        return None
+    path = storage.locate(config.init_from)
+    is_stage = path.parent.name == "checkpoints"
+    workdir = Workdir(path.parent.parent if is_stage else path)
+    plan = read_plan(workdir)
+    theirs, stage = plan.keys | workdir.read_config(), workdir.finished_stage(path.name * is_stage)
+    # A preset's vocabulary is one environment's.
+    for key in *_INHERITED, *["env.name"] * config.model.from_scratch:
+        if theirs[key] != config.values[key]:
+            raise UserError(f"init_from has {key} = {theirs[key]!r}, not {config.values[key]!r}.")
+    start = method_of(config).init_from(config, Source(stage, plan, theirs))
+    if missing := set(start.roles.values()).difference(plan.roles):
+        raise UserError(f"The {theirs['method.name']} run in {workdir.path} has no {min(missing)}.")
+    return Origin(workdir, start)
+
+
+def _changes(stored: Mapping[str, Any], config: Config) -> list[str]:
+    """Imports no other method than the config's own, and that from the config's folder."""
+    if (theirs := stored["method.name"]) != config.method.name:
+        return [f"method.name is {theirs!r} there and {config.method.name!r} here"]
+    return differences(resolve(stored, {"method.code_dir": config.method.code_dir}), config)
