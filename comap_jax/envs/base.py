@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+from comap_jax.envs.facts import REJECTED, sentences
 from comap_jax.errors import UserError, unknown
 
 
@@ -129,6 +130,23 @@ class Environment(abc.ABC):
     def condense(self, observation: str) -> str:
         """Drops the filler from an observation, for prompts that must be short."""
         return observation
+
+    def facts(self, observation: str) -> frozenset[str]:
+        """Returns the canonical facts that an observation states, which Delta-F1 compares.
+
+        The text may be raw, condensed, cut off or a model's. A fact binds its arguments, as in
+        `mug 1 in cabinet 2`. A rejection is one fact, and the task is none. This fallback makes
+        one fact of each sentence or line, whatever its case, articles and punctuation.
+        """
+        return REJECTED if self.is_rejection(observation) else sentences(observation)
+
+    def echo(self, observation: str, action: str) -> str:
+        """Returns the reply that a template makes of the action's words, assuming that it works.
+
+        It knows nothing else of the world, so it is the floor for Delta-F1. `observation` is the
+        one before the action.
+        """
+        return action
 
     def type_of_task(self, task: str) -> str | None:
         """Returns the family that a task belongs to, by which a report filters episodes."""

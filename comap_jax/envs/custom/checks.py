@@ -5,7 +5,7 @@ import json
 import math
 import numbers
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,12 @@ def names(what: str, value: Any) -> list[str]:
     valid = isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)
     expect(valid and len(set(value)) == len(value), what, "a list of different strings", value)
     return list(value)
+
+
+def strings(what: str, value: Any) -> set[str]:
+    valid = isinstance(value, list | tuple | Set) and all(isinstance(s, str) for s in value)
+    expect(valid, what, "a list of strings, or a set", value)
+    return set(value)
 
 
 def outcome(call: str, result: Any) -> Outcome:

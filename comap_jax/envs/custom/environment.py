@@ -92,6 +92,12 @@ class Custom(Environment):
     def condense(self, observation: str) -> str:
         return checks.text(f"{self.name}: condense()", self._ask("condense", observation))
 
+    def facts(self, observation: str) -> frozenset[str]:
+        return frozenset(checks.strings(f"{self.name}: facts()", self._ask("facts", observation)))
+
+    def echo(self, observation: str, action: str) -> str:
+        return checks.text(f"{self.name}: echo()", self._ask("echo", observation, action))
+
     def type_of_task(self, task: str) -> str | None:
         """A task that cannot start need not have a type."""
         try:

@@ -45,9 +45,7 @@ class CustomGame(Game):
 
     def admissible_actions(self) -> list[str]:
         actions = self._call("admissible_actions")
-        valid = isinstance(actions, list | tuple | set) and all(isinstance(a, str) for a in actions)
-        checks.expect(valid, f"{self._name}: admissible_actions()", "a list of strings", actions)
-        return sorted(set(actions))
+        return sorted(checks.strings(f"{self._name}: admissible_actions()", actions))
 
     def expert_action(self) -> str:
         return checks.text(f"{self._name}: expert_action()", self._call("expert_action"))
