@@ -6,12 +6,10 @@ from comap_jax.config import resolve
 from comap_jax.data.plain_chat import PlainChat
 from comap_jax.evaluation import metrics
 from comap_jax.inference.requests import Generate, Reply
-from comap_jax.methods import method_class
-from comap_jax.core.harness import Harness
-from comap_jax.core.harness import capacity
 from tests import scripted
 
 CHAT = PlainChat()
+METHODS = "react", "reflexion", "proplay", "imagine_and_act", "rap", "itp_i"
 
 
 class Asked(NamedTuple):
@@ -20,50 +18,30 @@ class Asked(NamedTuple):
     request: Generate
     turns: list[str]
 
+    @classmethod
+    def of(cls, request):
+        messages = CHAT.messages(request.prompt[:-1] + CHAT.to_agent)
+        return cls(request, [message["content"] for message in messages[1:]])
+
     @property
     def last(self):
         return self.turns[-1]
 
 
-class _Engine:
-    has_full_batch = False
-
-    def __init__(self, harness, costs):
-        self.capacity, self.costs = capacity(harness.config), costs
-        self.harness, self.busy = harness, []
-
-    def submit(self, slot, request, seed):
-        closed = request.prompt[:-1] + CHAT.to_agent
-        asked = Asked(request, [message["content"] for message in CHAT.messages(closed)[1:]])
-        self.harness.asked.append(asked)
-        text, log_prob = a if isinstance(a := self.harness.answer(asked), tuple) else (a, 0.0)
-        spelt = sum(map(CHAT.encode, text.split("|")), ())
-        tokens = request.forced or spelt[: request.max_tokens]
-        self.busy.append((slot, Reply(tokens, (log_prob,) * len(tokens), None, 0.0)))
-
-    def advance(self):
-        replies, self.busy = self.busy, []
-        return replies
-
-
-class _Harness(Harness):
-    def widen_context(self, tokens):
-        self.extra_context = tokens
-
-    def _engines(self, state, slots=None):
-        return lambda costs: _Engine(self, costs)
-
-
 def method(name, answer, settings=None, env=None, demonstrations=()):
     """`answer(asked)` returns a reply's text, or that and the log-probability of each token.
 
-    A `|` in it parts two tokens. The requests are kept in `harness.asked`.
+    A `|` in it parts two tokens.
     """
+
+    def model(request):
+        text, log_prob = a if isinstance(a := answer(Asked.of(request)), tuple) else (a, 0.0)
+        tokens = request.forced or sum(map(CHAT.encode, text.split("|")), ())
+        return Reply(tokens, (log_prob,) * len(tokens), None, 0.0)
+
     usual = {"method.name": name, "prompting.examples": 0, "proplay.embedder": "words"}
     config = resolve(usual, settings or {})
-    harness = _Harness(config, env or scripted.Corridors(), CHAT, None, {}, None, demonstrations)
-    harness.answer, harness.asked = answer, []
-    built = method_class(name)(harness)
+    built = scripted.method(config, scripted.Backend(CHAT, model), env, demonstrations)
     built.prompting({})
     return built
 
@@ -72,7 +50,7 @@ def evaluate(built, tasks=("tuning/0",)):
     """Returns the record, the episodes and the requests."""
     record, episodes = built.evaluate({}, "tuning", tasks)
     common = metrics.task_metrics(metrics.one_per_task(episodes, tasks), built.harness.env)
-    return common | record, episodes, built.harness.asked
+    return common | record, episodes, list(map(Asked.of, built.harness.backend.requests))
 
 
 def in_turn(*replies):

@@ -1,19 +1,21 @@
-"""Plays COMAP's programs on real games with a scripted model in place of a real one."""
+"""Stand-ins for a model, which give scripted replies, and a corridor to play in."""
 
+import contextlib
 import functools
 import math
+import types
 
 from comap_jax import make_env
-from comap_jax.config import resolve
+from comap_jax.config import method_of, resolve
 from comap_jax.configs import smoke
+from comap_jax.core import Agent, Episode, Harness, Policy, Reflector, Step, WorldModel
+from comap_jax.core.agent import FORECAST, REFLECT
+from comap_jax.core.harness import Progress
 from comap_jax.data.chat import Chat
 from comap_jax.data.demonstrations import demonstrate
-from comap_jax.data.prompt_builder import PromptBuilder
-from comap_jax.data.prompt_builder import stock_phrases
+from comap_jax.data.prompt_builder import PromptBuilder, stock_phrases
 from comap_jax.envs import Environment, Game, Outcome
 from comap_jax.inference.requests import Act, AskExpert, Fork, Generate, Reply
-from comap_jax.methods.comap import prompts
-from comap_jax.methods.comap.agent import Agent
 from comap_jax.model import scratch
 
 ENV = make_env("household")
@@ -24,14 +26,80 @@ REJECTED = ENV.start(ENV.tasks("train")[0]).step("nonsense").observation
 def chat():
     episodes = [demonstrate(ENV, task, 20, noise=0.2) for task in ENV.tasks("train")[:50]]
     texts = [text for e in episodes for s in e.steps for text in (s.action, s.observation)]
-    phrases = [*stock_phrases(ENV, False), *stock_phrases(ENV, True), *prompts.PHRASES]
+    phrases = [*stock_phrases(ENV, False), *stock_phrases(ENV, True), FORECAST, REFLECT]
     return Chat(scratch.build_tokenizer(texts, phrases))
 
 
 def agent(**overrides):
-    config = resolve(smoke.get_config(), {"prompt.max_observation_tokens": 64, **overrides})
-    reserve = prompts.longest_branch(chat(), config)
-    return Agent(PromptBuilder(chat(), ENV, config.prompt, reserve), config, 0.7, 0.9)
+    """An agent of the household with all three parts, and room for one reflection."""
+    limits = resolve(smoke.get_config(), {"prompt.max_observation_tokens": 64, **overrides}).prompt
+    turns = Reflector(Policy(PromptBuilder(chat(), ENV, limits, 0))).branch((), ())
+    texts = limits.max_action_tokens + limits.max_observation_tokens + limits.max_reflection_tokens
+    policy = Policy(PromptBuilder(chat(), ENV, limits, len(turns) + texts + 1), 0.7, 0.9)
+    return Agent(policy, WorldModel(policy.prompts), Reflector(policy))
+
+
+class Backend:
+    """A backend whose replies are `model(request)`, and whose weights are lists of phases.
+
+    `requests` keeps what was asked, `players` the weights of each rollout, and `fits` what each
+    fit was given. A fit appends its phase to the weights, and to a teacher that follows them.
+    """
+
+    max_positions = 40960
+
+    def __init__(self, chat, model=None):
+        self.chat, self.model, self.trainer, self.phase = chat, model, self, None
+        self.requests, self.players, self.fits = [], [], []
+
+    @contextlib.contextmanager
+    def engines(self, params, sizes, replies):
+        self.players.append(params)
+        yield functools.partial(_Engine, self, sizes)
+
+    def fit(self, weights, data, loss, settings, seed, report, teacher, decay, checkpointer):
+        given = {"data": data, "loss": loss, "settings": settings, "teacher": teacher}
+        self.fits.append(types.SimpleNamespace(start=weights, decay=decay, **given))
+        return [*weights, self.phase], teacher if decay == 1 else teacher and [*teacher, self.phase]
+
+
+class _Engine:
+    """Answers each request at once, and holds it to the limits that a real engine has."""
+
+    has_full_batch = False
+
+    def __init__(self, backend, capacity, costs):
+        self.backend, self.capacity, self.costs, self.busy = backend, capacity, costs, []
+
+    def submit(self, slot, request, seed):
+        assert 1 <= request.max_tokens <= self.capacity.length - len(request.prompt)
+        self.backend.requests.append(request)
+        reply, limit = self.backend.model(request), request.max_tokens
+        if len(reply.tokens) > limit:
+            reply = Reply(reply.tokens[:limit], reply.log_probs[:limit], None, reply.head)
+        self.busy.append((slot, reply))
+
+    def advance(self):
+        replies, self.busy = self.busy, []
+        return replies
+
+
+class _Phases(Progress):
+    """Tells a backend which phase has begun."""
+
+    def __init__(self, backend):
+        super().__init__()
+        self.backend = backend
+
+    def next_folder(self, phase):
+        self.backend.phase = phase
+
+
+def method(config, backend, env=None, demonstrations=()):
+    """The config's method on a `Backend`, by default in corridors."""
+    harness = Harness(config, env or Corridors(), backend, demonstrations)
+    harness.progress = _Phases(backend)
+    return method_of(config)(harness)
 
 
 def says(text, p=0.0, q=1.0):
@@ -100,3 +168,11 @@ class Corridors(Environment):
 
     def is_rejection(self, observation):
         return observation == REJECTED
+
+
+def walk(actions, task="train/0"):
+    """An episode in the corridor."""
+    game = Corridor()
+    outcomes = [game.step(action) for action in actions]
+    steps = tuple(Step(a, o.observation) for a, o in zip(actions, outcomes, strict=True))
+    return Episode(task, outcomes[-1].success, outcomes[-1].reward, "cell 0", steps)
