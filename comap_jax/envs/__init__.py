@@ -16,6 +16,8 @@ ENVIRONMENTS = {
     "webshop": ("comap_jax.envs.webshop.environment", "WebShop"),
     "toolbench": ("comap_jax.envs.toolbench.environment", "ToolBench"),
     "agentgym": ("comap_jax.envs.agentgym.environment", "connect"),
+    "sokoban": ("comap_jax.envs.puzzles.sokoban", "Sokoban"),
+    "frozenlake": ("comap_jax.envs.puzzles.frozenlake", "FrozenLake"),
 }
 
 

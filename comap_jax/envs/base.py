@@ -93,6 +93,8 @@ class Environment(abc.ABC):
     """Games that may be stepped at once, on threads beside the device. 0 if steps are instant."""
     pieces: str | None = None
     """A pattern whose matches each become one token of a vocabulary that is built from scratch."""
+    stock_pieces: tuple[str, ...] = ()
+    """Those that such a vocabulary holds even if no demonstration shows them."""
 
     @abc.abstractmethod
     def tasks(self, split: str) -> list[str]:
