@@ -78,6 +78,12 @@ class ServedAlfworld(Served):
     def condense(self, observation: str) -> str:
         return condense(observation)
 
+    def facts(self, observation: str) -> frozenset[str]:
+        return text.FACTS(observation)
+
+    def echo(self, observation: str, action: str) -> str:
+        return self._language.echo(action)
+
     @functools.cached_property
     def _language(self) -> Language:
         """Asks a game, since `move X to Y` replaced `put X in/on Y` in the release with `help`."""

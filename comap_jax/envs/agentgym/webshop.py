@@ -7,7 +7,7 @@ import msgspec
 from comap_jax.envs.agentgym import webshop_splits
 from comap_jax.envs.agentgym.served import Served, ServedGame, Splits
 from comap_jax.envs.base import Outcome
-from comap_jax.envs.webshop import actions, pages, splits
+from comap_jax.envs.webshop import actions, facts, pages, splits
 from comap_jax.envs.webshop.environment import WebShop
 from comap_jax.errors import EnvFault, UserError
 
@@ -90,3 +90,9 @@ class ServedWebShop(Served):
 
     def condense(self, observation: str) -> str:
         return pages.condense(observation)
+
+    def facts(self, observation: str) -> frozenset[str]:
+        return facts.facts(observation)
+
+    def echo(self, observation: str, action: str) -> str:
+        return facts.echo(observation, action)

@@ -1,5 +1,7 @@
 """The wording of `household`: short, because small models must read it."""
 
+from comap_jax.envs.facts import REJECTED
+from comap_jax.envs.rooms.facts import FactReader
 from comap_jax.envs.rooms.language import Language
 from comap_jax.envs.rooms.rules import Rules, Wording
 from comap_jax.envs.rooms.scene import TaskType
@@ -17,6 +19,40 @@ LANGUAGE = Language(
         TaskType.LIGHT: ("hold one {target} by the lit {place}",),
     },
     appliances={"clean": "sink", "heat": "oven", "cool": "fridge"},
+    facts=FactReader(
+        {
+            "that does not work": tuple(REJECTED),
+            "this room has LIST": ("room has {each}",),
+            "you stand at door": ("at the door",),
+            "you stand by LIST": ("at {each}",),
+            "X holds": ("at {x}",),
+            "X holds LIST": ("{each} in {x}",),
+            "X holds nothing": ("{x} empty",),
+            "X is shut": ("at {x}", "{x} closed"),
+            "you shut X": ("{x} closed",),
+            "you (?:now )?have LIST": ("holding {each}",),
+            "your hands are free": ("holding nothing",),
+            "you set down X": ("not holding {x}",),
+            "you wash X": ("{x} clean",),
+            "you warm X": ("{x} hot",),
+            "you chill X": ("{x} cool",),
+            "you light X": ("{x} on",),
+            "X is (?:[a-z]+ )?washed": ("{x} clean",),
+            "X is (?:washed )?warm": ("{x} hot",),
+            "X is (?:washed )?chilled": ("{x} cool",),
+            "X looks ordinary": ("{x} ordinary",),
+        }
+    ),
+    echoes={
+        "go to {}": "You stand by {}.",
+        "close {}": "You shut {}.",
+        "take {} from {}": "You now have {}.",
+        "move {} to {}": "You set down {}.",
+        "clean {} with {}": "You wash {}.",
+        "heat {} with {}": "You warm {}.",
+        "cool {} with {}": "You chill {}.",
+        "use {}": "You light {}.",
+    },
 )
 
 _WORDING = Wording(

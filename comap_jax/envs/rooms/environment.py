@@ -38,3 +38,9 @@ class RoomEnvironment(Environment):
 
     def condense(self, observation: str) -> str:
         return condense(observation)
+
+    def facts(self, observation: str) -> frozenset[str]:
+        return self.language.facts(observation)
+
+    def echo(self, observation: str, action: str) -> str:
+        return self.language.echo(action)

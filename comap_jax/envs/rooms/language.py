@@ -4,10 +4,9 @@ import dataclasses
 import re
 from collections.abc import Mapping
 
+from comap_jax.envs.rooms.facts import NAME, FactReader
 from comap_jax.envs.rooms.scene import Goal, TaskType
 from comap_jax.errors import UserError
-
-NAME = r"[a-z]+ \d+"
 
 _ARTICLES = {"a", "an", "the"}
 _SYNONYMS = [
@@ -40,6 +39,9 @@ class Language:
     """The ways in which each type of task is stated, with the fields `target` and `place`."""
     appliances: Mapping[str, str]
     """The kind of receptacle that cleans, heats or cools, by verb."""
+    facts: FactReader
+    echoes: Mapping[str, str]
+    """What a command's own words tell of its reply, with `{}` for each name in both."""
 
     def put_command(self, name: str, receptacle: str) -> str:
         """Spells the command that puts an object down."""
@@ -56,6 +58,12 @@ class Language:
             if match := pattern.fullmatch(text):
                 return spelling.format(*match.groups(), verb=self.put[0], link=self.put[1])
         return text
+
+    def echo(self, action: str) -> str:
+        """Returns the reply to an action that works, as far as the action tells it."""
+        parts = re.split(rf"\b({NAME})", self.command(action))
+        reply = self.echoes.get("{}".join(parts[::2]))
+        return reply.format(*parts[1::2]) if reply and "{" not in action else action
 
     def read_goal(self, opening: str) -> Goal:
         """Understands the task sentence, which ends the first observation."""

@@ -4,7 +4,8 @@ import dataclasses
 import re
 from collections.abc import Mapping
 
-from comap_jax.envs.rooms.language import NAME, Language
+from comap_jax.envs.rooms.facts import NAME
+from comap_jax.envs.rooms.language import Language
 from comap_jax.envs.rooms.scene import TREATMENTS, kind_of
 
 names_in = re.compile(rf"(?<![a-z]){NAME}").findall  # Each word is tried once, however long.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from comap_jax.envs.base import Environment, Played
-from comap_jax.envs.webshop import actions, files, pages, splits
+from comap_jax.envs.webshop import actions, facts, files, pages, splits
 from comap_jax.envs.webshop.catalogue import Catalogue
 from comap_jax.envs.webshop.game import ShopGame
 from comap_jax.envs.webshop.goals import Goals
@@ -120,6 +120,12 @@ class WebShop(Environment):
 
     def condense(self, observation: str) -> str:
         return pages.condense(observation, self._brief)
+
+    def facts(self, observation: str) -> frozenset[str]:
+        return facts.facts(observation, self._brief)
+
+    def echo(self, observation: str, action: str) -> str:
+        return facts.echo(observation, action)
 
     def fingerprint(self) -> str:
         """A task id is only a position, which another catalogue fills with another goal."""
