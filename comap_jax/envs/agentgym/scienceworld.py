@@ -7,7 +7,7 @@ import msgspec
 
 from comap_jax.envs.agentgym.served import Served, ServedGame, Splits
 from comap_jax.envs.base import Outcome
-from comap_jax.envs.scienceworld import text
+from comap_jax.envs.scienceworld import facts, text
 from comap_jax.envs.scienceworld.tasks import VARIATIONS, Task, official_splits
 from comap_jax.errors import UserError
 
@@ -126,3 +126,9 @@ class ServedScienceWorld(Served):
 
     def condense(self, observation: str) -> str:
         return text.condense(observation)
+
+    def facts(self, observation: str) -> frozenset[str]:
+        return facts.facts(observation)
+
+    def echo(self, observation: str, action: str) -> str:
+        return facts.echo(action)

@@ -31,6 +31,9 @@ class Custom(Environment):
         self.name, self.theirs, self._timeout = name, theirs, timeout
         read = {part: self._read(part) for part in {*_REQUIRED, *_OPTIONAL, *_METHODS}}
         self._parts = parts = {part: read[part] for part in read if read[part] is not _MISSING}
+        for part in "facts", "echo":  # These names may hold their own data, as any other may.
+            if not callable(parts.get(part)):
+                parts.pop(part, None)
         missing = ", ".join(part for part in _REQUIRED if part not in parts)
         checks.expect(not missing, f"What {name} returns", f"an object with {missing}", theirs)
         self.instruction = checks.text(f"{name}: instruction", parts["instruction"])

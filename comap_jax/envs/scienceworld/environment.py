@@ -10,7 +10,7 @@ from typing import Any
 
 from comap_jax import storage
 from comap_jax.envs.base import Environment, Played
-from comap_jax.envs.scienceworld import simulator, tasks, text
+from comap_jax.envs.scienceworld import facts, simulator, tasks, text
 from comap_jax.envs.scienceworld.game import ScienceWorldGame
 from comap_jax.envs.scienceworld.gold import GoldPaths
 from comap_jax.envs.scienceworld.pool import Pool
@@ -84,6 +84,12 @@ class ScienceWorld(Environment):
 
     def condense(self, observation: str) -> str:
         return text.condense(observation)
+
+    def facts(self, observation: str) -> frozenset[str]:
+        return facts.facts(observation)
+
+    def echo(self, observation: str, action: str) -> str:
+        return facts.echo(action)
 
     def type_of_task(self, task: str) -> str:
         return tasks.parse(task).name
