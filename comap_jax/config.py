@@ -20,6 +20,7 @@ from comap_jax.model.architecture import PRESETS
 from comap_jax.openai_client import checked_url, request_options
 from comap_jax.schema import SHARED_KEYS, Config, Key, SharedConfig, keys_of
 from comap_jax.types import Flag, flatten, nest
+from comap_jax.workdir import STAGE_NAME
 
 Layer: TypeAlias = Config | ConfigDict | Mapping[str, Any]
 
@@ -69,7 +70,8 @@ def resolve(*layers: Layer) -> Config:
         if "path" in own[name].marks and not (name == "model.name" and values["model.url"]):
             values[name] = _absolute(name, own[name], values[name])
 
-    sections = {name: _build(kind(), values, f"{name}.") for name, kind in method.all_sections()}
+    with plugins.explained(f"{values['method.name']} refuses its keys"):
+        sections = {name: _build(c(), values, f"{name}.") for name, c in method.all_sections()}
     shared = msgspec.structs.asdict(_build(SharedConfig(), values))
     shared |= {name: sections.pop(name) for name in shared.keys() & sections.keys()}
     config = Config(**shared, values=values, keys=own, sections=sections)
@@ -132,6 +134,12 @@ def _check(config: Config, method: type[Method]) -> None:
     model, name, context = config.model, config.method.name, config.prompt.context_length
     if config.train.row_length < context:
         raise UserError(f"train.row_length must be at least prompt.context_length ({context}).")
+    for key, built_in in _built_in_keys().items():  # A config file holds their defaults.
+        if config.keys.get(key, built_in).default != built_in.default:
+            raise UserError(f"{name} cannot change the default of {key}: set it in a config file.")
+    stages = method.stages(config)
+    if not 0 < len(stages) == len(set(filter(STAGE_NAME.fullmatch, stages))):
+        raise UserError(f"{name} needs stages with different one-word names, not {stages!r}.")
     for ablation in sorted({*(config.method.ablations or ())} - {*method.ablations}):
         raise unknown(f"{name} ablation", ablation, method.ablations or ["(it has none)"])
     if model.url:
@@ -180,11 +188,8 @@ def describe(key: Key) -> str:
             return mark.description
         if typing.get_origin(mark) is Literal:
             return " or ".join(map(str, typing.get_args(mark)))
-    return (
-        "true or false"
-        if bool in key.marks
-        else f"of type {getattr(key.type, '__name__', key.type)}"
-    )
+    name = getattr(key.type, "__name__", key.type)
+    return "true or false" if bool in key.marks else f"of type {name}"
 
 
 def _absolute(name: str, key: Key, text: str | None) -> str | None:

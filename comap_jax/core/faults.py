@@ -77,13 +77,13 @@ class FaultMonitor:
     ) -> Program[Attempt[T]]:
         """In the last attempt, a step that fails ends its game as a loss."""
         try:
-            opening = yield Start(task)
+            observation = yield Start(task)
         except EnvFault as fault:
             return Attempt((), fault, started=False)
         met: EnvFault | None = None
         answer: Any = None
         is_first = True
-        with contextlib.closing(program(task, opening)) as playing:
+        with contextlib.closing(program(task, observation)) as playing:
             while True:
                 try:
                     request = playing.send(answer)

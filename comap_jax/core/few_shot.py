@@ -144,8 +144,8 @@ class ImaginingMethod(FewShotMethod):
     @classmethod
     def warm_start_key(cls, config: Config) -> object:
         """The examples count because the policy's rollouts are learned."""
-        settings = config.prompting
-        return "prompting", settings.examples, settings.pool, settings.example_tokens
+        shown = config.prompting.examples, config.prompting.pool, config.prompting.example_tokens
+        return ("prompting", *shown) if cls.trained_roles(config) else None
 
     def warm_start(self, params: RoleParams) -> RoleParams:
         """Trains the world model on the demonstrations and on the policy's own play."""

@@ -234,6 +234,8 @@ class Harness:
     ) -> Params:
         """Trains one role, with a fresh optimiser, and returns its new weights.
 
+        With no data, the weights stay as they are.
+
         Args:
             phase: Names the work in progress bars, metrics and checkpoints.
             weights: Where the role starts.
@@ -257,6 +259,9 @@ class Harness:
         """Does as `fit`, and also returns a teacher that has followed the weights by an EMA."""
         stopping.stop_if_asked()
         before, total = self.costs.trained_tokens, settings.epochs * sum(map(len, data))
+        if not total:
+            print(f"warning: {self.stage} has nothing for {phase} to learn from.", file=sys.stderr)
+            return weights, teacher
         folder = self.progress.next_folder(phase)
         saver = PhaseCheckpointer(folder, self.config.checkpoint.seconds) if folder else None
         with (

@@ -70,9 +70,8 @@ def run_missing_shards(
 def _unpack(data: bytes, result_type: type[T], source: str) -> RolloutShard[T] | None:
     try:
         data = gzip.decompress(data)
-        if (
-            version := decode(data, type=RolloutShard[msgspec.Raw]).format_version
-        ) < FORMAT_VERSION:
+        version = decode(data, type=RolloutShard[msgspec.Raw]).format_version
+        if version < FORMAT_VERSION:
             return None
         check_version(version, FORMAT_VERSION, source)
         return decode(data, type=RolloutShard[result_type])  # type: ignore[valid-type]

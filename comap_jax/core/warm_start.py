@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 
 from comap_jax.core.agent import POLICY, Agent
 from comap_jax.core.examples import NllLoss
-from comap_jax.core.method import Method, Sections
+from comap_jax.core.method import Method, Sections, Source, StartingPoint
 from comap_jax.data.episodes import Episode
+from comap_jax.errors import UserError
 from comap_jax.schema import Config, FitConfig, NonNegativeFloat, NonNegativeInt, Section
 from comap_jax.types import Params, RoleParams
 
@@ -70,9 +71,15 @@ class IterativeMethod(Method):
 
     @classmethod
     def stages(cls, config: Config) -> list[str]:
-        counts = [config.values.get(f"{name}.rounds") for name, _ in cls.all_sections()]
-        count = next((n for n in reversed(counts) if n is not None), 1)
+        count = config.values[cls._rounds_key(config)]
         return ["warm_start", *(f"round_{n}" for n in range(1, count + 1))]
+
+    @classmethod
+    def init_from(cls, config: Config, source: Source) -> StartingPoint:
+        key, is_own = cls._rounds_key(config), source.config["method.name"] == config.method.name
+        if is_own and source.stage not in cls.stages(config):
+            raise UserError(f"init_from is at {source.stage}, but {key} is {config.values[key]}.")
+        return super().init_from(config, source)
 
     @classmethod
     def warm_start_key(cls, config: Config) -> object:
@@ -86,7 +93,10 @@ class IterativeMethod(Method):
     def train(self, stage: str, params: RoleParams) -> RoleParams:
         if stage == "warm_start":
             return self.warm_start(params)
-        return params | self.train_round(int(stage.removeprefix("round_")), params)
+        changed = self.train_round(int(stage.removeprefix("round_")), params)
+        if not (isinstance(changed, dict) and changed.keys() <= params.keys()):
+            raise UserError(f"train_round must return a dict of weights by role: {list(params)}.")
+        return params | changed
 
     def warm_start(self, params: RoleParams) -> RoleParams:
         """Imitates the demonstrations, and gives every role those weights."""
@@ -95,6 +105,12 @@ class IterativeMethod(Method):
     @abc.abstractmethod
     def train_round(self, number: int, params: RoleParams) -> RoleParams:
         """Runs round `number`, counted from 1, and returns the roles that it has changed."""
+
+    @classmethod
+    def _rounds_key(cls, config: Config) -> str:
+        if not (keys := [key for key in config.keys if key.partition(".")[2] == "rounds"]):
+            raise UserError(f"{config.method.name} needs a field `rounds` in one of its sections.")
+        return keys[-1]
 
 
 _OF_WARM_START = "warm_start", "reserve", "train"

@@ -58,7 +58,7 @@ def as_turns(prompts: PromptBuilder, episode: Episode, limit: int) -> WorkedExam
     """Writes an episode as chat turns, up to its first random step or the last turn that fits."""
     chat = prompts.chat
     end = chat.encode("\n\n")
-    opening = chat.encode(_EXAMPLE + prompts.shown(episode.initial_observation))
+    heading = chat.encode(_EXAMPLE + prompts.shown(episode.initial_observation))
     turns = [
         chat.to_agent
         + prompts.encode_action(step.action, step.thought).tokens
@@ -66,11 +66,11 @@ def as_turns(prompts: PromptBuilder, episode: Episode, limit: int) -> WorkedExam
         + prompts.encode_observation(step.observation)
         for step in itertools.takewhile(lambda step: not step.random, episode.steps)
     ]
-    fits = len(opening + end) + sum(map(len, turns)) <= limit
-    opening = opening if fits else opening[: limit // 2]
-    room = limit - len(opening + end)
+    fits = len(heading + end) + sum(map(len, turns)) <= limit
+    heading = heading if fits else heading[: limit // 2]
+    room = limit - len(heading + end)
     kept = sum(length <= room for length in itertools.accumulate(map(len, turns)))
-    tokens = sum(turns[:kept], opening) + end if kept else ()
+    tokens = sum(turns[:kept], heading) + end if kept else ()
     return WorkedExample(episode, tokens, whole=fits and 0 < kept == len(episode.steps))
 
 

@@ -5,10 +5,14 @@ import inspect
 import pkgutil
 from typing import cast
 
+import msgspec
+
 from comap_jax import plugins
-from comap_jax.core import Method
+from comap_jax.core import Config, Method, Section
 from comap_jax.errors import UserError, unknown
-from comap_jax.schema import SharedConfig
+from comap_jax.schema import keys_of
+
+_STORABLE = str | int | float | bool | list | None
 
 
 def names() -> list[str]:
@@ -29,11 +33,22 @@ def load(name: str, code_dir: str | None = None) -> type[Method]:
         raise UserError(f"{name} is not a subclass of comap_jax.core.Method.")
     if inspect.isabstract(method):
         raise UserError(f"{name} must define {', '.join(sorted(method.__abstractmethods__))}.")
-    for section, kind in method.all_sections():
-        with plugins.explained(f"The section {section!r} of {name} needs a default for each key"):
-            defaults = kind()
-        if not isinstance(defaults, type(getattr(SharedConfig(), section, defaults))):
-            raise UserError(
-                f"{name} cannot call a section {section!r}: all methods share that one."
-            )
+    with plugins.explained(f"The sections of {name} must be a dict of `Section` classes"):
+        for section, kind in method.all_sections():
+            _check_section(f"The section {section!r} of {name}", section, kind)
     return method
+
+
+def _check_section(title: str, name: str, kind: type[Section]) -> None:
+    if not issubclass(kind, Section):
+        raise UserError(f"{title} is not a subclass of comap_jax.core.Section.")
+    with plugins.explained(f"{title} needs a default for each key"):
+        defaults = kind()
+    for key, (annotation, default) in keys_of(defaults, f"{name}.").items():
+        with plugins.explained(f"{title} has a bad default for {key}"):
+            msgspec.convert(msgspec.convert(default, annotation), _STORABLE)
+    if not (name.isidentifier() and isinstance(defaults, type(getattr(Config(), name, defaults)))):
+        raise UserError(f"{title} needs another name: that one is taken, or is not one word.")
+    for key, value in vars(kind).items():
+        if not (key.startswith("_") or hasattr(value, "__get__")):  # Fields are descriptors.
+            raise UserError(f"{title} must give {key} a type, as in `{key}: int = 1`.")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import random
-import sys
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
@@ -172,12 +171,9 @@ class Eto(IterativeMethod):
         """
         h, dpo = self.harness, self.config.dpo
         h.log({"phase": "experience", f"{phase}_pairs": len(pairs)})
-        if not pairs:
-            print(f"warning: {h.stage} has no pair for the {phase} to learn from.", file=sys.stderr)
-            return weights
         beta, share = (dpo.beta, 1) if number == 1 else (dpo.later_beta, dpo.later_rate)
         data = [[self.pair_examples(pair, beta)] for pair in pairs]
-        if imitation:
+        if imitation and pairs:
             data += [[shown] for task in self.tasks if (shown := self.scored(self.best[task]))]
         settings = FitConfig(dpo.epochs, dpo.batch_size, share * dpo.learning_rate)
         return h.fit(phase, weights, data, DpoLoss(dpo.batch_size, imitation), settings, weights)

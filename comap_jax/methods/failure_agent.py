@@ -3,13 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from comap_jax.core import (
-    POLICY,
-    NonNegativeFloat,
-    RoleParams,
-    Section,
-    Sections,
-)
+from comap_jax.core import POLICY, NonNegativeFloat, RoleParams, Section, Sections
 from comap_jax.methods.eto import Eto, Graded, Pair
 
 FAILURE_AGENT = "failure_agent"
@@ -36,9 +30,8 @@ class FailureAgent(Eto):
 
         near_misses = self.failures("near_misses", failer, tasks)
         pairs = self.against_demonstrations(own + near_misses)
-        pairs += (
-            ranked(own + near_misses, settings.failure_weight) if settings.failure_weight else []
-        )
+        if settings.failure_weight:
+            pairs += ranked(own + near_misses, settings.failure_weight)
         target = self.prefer("policy", number, params[POLICY], pairs, settings.imitation_weight)
         return {POLICY: target, FAILURE_AGENT: failer}
 

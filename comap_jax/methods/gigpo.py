@@ -62,8 +62,7 @@ def by_state(
 
     advantages = [[0.0] * len(rollout) for rollout in states]
     for steps in groups.values():
-        for (i, t), value in zip(
-            steps, standardised([returns[i][t] for i, t in steps]), strict=True
-        ):
+        values = standardised([returns[i][t] for i, t in steps])
+        for (i, t), value in zip(steps, values, strict=True):
             advantages[i][t] = value
     return advantages

@@ -153,14 +153,13 @@ class Grpo(IterativeMethod):
         return [[a] * len(r.episode.steps) for a, r in zip(episodes, group, strict=True)]
 
     def group_examples(self, group: Sequence[Rollout]) -> list[list[StepExamples]]:
-        data: list[list[StepExamples]] = []
+        rl, data = self.config.rl, list[list[StepExamples]]()
         for (episode, _), advantages in zip(group, self.advantages(group), strict=True):
-            rejected, cost = (
-                metrics.rejections(episode, self.harness.env),
-                self.config.rl.invalid_cost,
-            )
-            advantages = [a - cost * r for a, r in zip(advantages, rejected, strict=True)]
-            if any(advantages) or not self.config.rl.skip_ties:
+            rejected = metrics.rejections(episode, self.harness.env)
+            advantages = [
+                a - rl.invalid_cost * r for a, r in zip(advantages, rejected, strict=True)
+            ]
+            if any(advantages) or not rl.skip_ties:
                 steps = zip(self.examples.actions(episode), episode.steps, advantages, strict=True)
                 data.append([[_reinforced(e, a, step.log_probs)] for (e,), step, a in steps])
         return data

@@ -17,12 +17,10 @@ from comap_jax.core import (
     Program,
     Record,
     Response,
-    RoleParams,
     Section,
     Sections,
     Tokens,
     metrics,
-    run_episode,
 )
 from comap_jax.core.agent import DRAFTS, PromptedWorldModel
 
@@ -58,12 +56,10 @@ class Forecast(NamedTuple):
 @dataclasses.dataclass(kw_only=True)
 class ForecastAgent(Agent):
     settings: ItpIConfig
-    horizons: list[int] = dataclasses.field(default_factory=list)
 
     def act(self, history: History) -> Program[Decision]:
         encode, policy, forecast = self.prompts.chat.encode, self.policy, Forecast()
-        self.horizons.append(horizon := (yield from self.horizon(history)))
-        if horizon:
+        if horizon := (yield from self.horizon(history)):
             is_prompted = isinstance(self.world_model, PromptedWorldModel)
             forecast = yield from (self.foresee if is_prompted else self.roll_out)(history, horizon)
         shown = encode(_FORECAST) + forecast.tokens if forecast.tokens else ()
@@ -71,7 +67,7 @@ class ForecastAgent(Agent):
         reply = yield policy.request(prompt, self.settings.reply_tokens, purpose=DRAFTS)
         said = self.prompts.parse(reply.tokens, reasoned=True)
         action = self.prompts.without_thought(said)._replace(thought=said.thought)
-        return Decision(action, forecast.draft, forecast.imagined)
+        return Decision(action, forecast.draft, forecast.imagined, info={"horizon": horizon})
 
     def horizon(self, history: History) -> Program[int]:
         """The first number that the policy gives, within the limit; 1 if it gives none."""
@@ -90,12 +86,8 @@ class ForecastAgent(Agent):
     def roll_out(self, history: History, horizon: int) -> Program[Forecast]:
         """A trained world model knows single transitions, so it takes turns with the policy."""
         assert self.world_model
-        chat, limit, tokens, first = (
-            self.prompts.chat,
-            self.settings.forecast_tokens,
-            Tokens(),
-            None,
-        )
+        chat, limit = self.prompts.chat, self.settings.forecast_tokens
+        tokens, first = Tokens(), None
         for _ in range(horizon):
             if (
                 len(tokens) >= limit
@@ -125,15 +117,6 @@ class ItpI(ImaginingMethod):
         policy = self.few_shot_policy(initial_observation)
         return ForecastAgent(policy, self.world_model(policy), settings=self.config.itp_i)
 
-    def evaluate(
-        self, params: RoleParams, split: str, tasks: Sequence[str]
-    ) -> tuple[Record, list[Episode]]:
-        def play(task: str, seen: str) -> Program[tuple[Episode, list[int]]]:
-            episode = yield from run_episode(agent := self.agent(seen), task, seen, h.max_steps)
-            return episode, agent.horizons
-
-        h, samples = self.harness, [(task, 0) for task in tasks]
-        played = h.rollout(f"{split}/episodes", params, samples, play, tuple[Episode, list[int]])
-        episodes = [episode for episode, _ in played]
-        horizon = metrics.mean(k for _, horizons in played for k in horizons)
-        return {**self.episode_metrics(episodes), "mean_horizon": horizon}, episodes
+    def episode_metrics(self, episodes: Sequence[Episode]) -> Record:
+        horizons = (step.info["horizon"] for episode in episodes for step in episode.steps)
+        return super().episode_metrics(episodes) | {"mean_horizon": metrics.mean(horizons)}

@@ -125,14 +125,8 @@ class RapAgent(Agent):
         A server gives none, so there an action's share of the samples is its probability.
         """
         settings, limit = self.settings, self.prompts.settings.max_action_tokens
-        request = Generate(
-            POLICY,
-            self.policy.prompt(history),
-            limit,
-            settings.temperature,
-            settings.top_p,
-            purpose=DRAFTS,
-        )
+        prompt, sampling = self.policy.prompt(history), (settings.temperature, settings.top_p)
+        request = Generate(POLICY, prompt, limit, *sampling, purpose=DRAFTS)
         first: dict[str, tuple[Response, tuple[float, ...]]] = {}
         counts: collections.Counter[str] = collections.Counter()
         while len(first) < settings.actions and counts.total() < settings.samples:

@@ -115,9 +115,8 @@ class Planner(Agent):
         greedy, path = dataclasses.replace(self.policy, temperature=0.0), []
         for _ in range(horizon):
             draft = yield from greedy.respond(self.action_prompt(history.tokens, Plan(0, ())))
-            if not draft.action or not (
-                state := (yield from self.world_model.predict(history, draft))
-            ):
+            state = (yield from self.world_model.predict(history, draft)) if draft.action else ()
+            if not state:
                 break
             path.append((draft, state))
             history = self.prompts.append(history, draft.tokens, state)
@@ -168,15 +167,8 @@ class Planner(Agent):
             outcome = yield Act(reply.action)
             invalid = self.prompts.env.rejects(seen, reply.action, outcome.observation)
             earned = reward(self.settings, outcome, invalid, horizon)
-            moves.append(
-                Move(
-                    history.tokens,
-                    plan,
-                    ExampleBuilder(self.prompts).response_target(reply),
-                    value,
-                    earned,
-                )
-            )
+            target = ExampleBuilder(self.prompts).response_target(reply)
+            moves.append(Move(history.tokens, plan, target, value, earned))
             if outcome.done:
                 return Rollout(moves, 0.0, outcome.success)
             seen = outcome.observation

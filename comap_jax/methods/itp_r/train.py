@@ -60,10 +60,8 @@ class ItpR(Method):
 
     def warm_start(self, params: RoleParams) -> RoleParams:
         """The policy imitates, and the world model learns what COMAP's does. It is then frozen."""
-        policy, shown = fit_policy(self, params[POLICY]), self.harness.demonstrations
-        start, shown = (
-            (policy, ()) if self.config.warm_start.joint else (params[WORLD_MODEL], shown)
-        )
+        policy, joint = fit_policy(self, params[POLICY]), self.config.warm_start.joint
+        start, shown = (policy, ()) if joint else (params[WORLD_MODEL], self.harness.demonstrations)
         return {POLICY: policy, WORLD_MODEL: fit_world_model(self, start, policy, shown)}
 
     def warm_up(self, params: RoleParams) -> RoleParams:
@@ -86,9 +84,8 @@ class ItpR(Method):
         random.Random(h.seed("order")).shuffle(tasks)
 
         def explore(iteration: int, task: str, initial_observation: str) -> Program[Rollout]:
-            return planner.explore(
-                initial_observation, h.max_steps, random.Random(h.seed(iteration, task))
-            )
+            rng = random.Random(h.seed(iteration, task))
+            return planner.explore(initial_observation, h.max_steps, rng)
 
         for i in range(settings.iterations):
             batch, program = tasks[i :: settings.iterations], functools.partial(explore, i)

@@ -58,12 +58,12 @@ class Prompts:
         induction += s.library_tokens + s.success_tokens + s.summary_tokens + s.induction_tokens
         return max(advice, preplay, induction - self.builder.settings.context_length)
 
-    def preplay(self, memory: Memory, opening: str, task: Vector) -> Tokens:
+    def preplay(self, memory: Memory, observation: str, task: Vector) -> Tokens:
         settings = self.settings
         shown, library = self._library(memory, task)
         failures = most_similar(memory.failures, task, settings.failure_similarity)
         return self._turn(
-            self._opening(opening)
+            self._task_tokens(observation)
             + self._under(_LIBRARY, library)
             + self._under(_EDGES, self._edges(memory, task, shown))
             + self._under(_FAILURES, self._summaries(failures, settings.failure_tokens))
@@ -125,12 +125,12 @@ class Prompts:
             return tokens[:limit]
         return tokens[: limit - len(mark) - tail] + mark + tokens[-tail:]
 
-    def _opening(self, opening: str) -> Tokens:
+    def _task_tokens(self, observation: str) -> Tokens:
         """The first observation, as much of it as the agent will read."""
         builder, chat = self.builder, self.builder.chat
         system = system_prompt(builder.env, builder.settings.thoughts)
         start = len(chat.begin + chat.after_system) + self._size(system)
-        return builder.start(opening).tokens[start : -len(chat.to_agent)]
+        return builder.start(observation).tokens[start : -len(chat.to_agent)]
 
     def _turn(self, content: Tokens) -> Tokens:
         chat = self.builder.chat

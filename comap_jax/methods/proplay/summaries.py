@@ -24,8 +24,8 @@ class Summary(msgspec.Struct):
     """Whether the last action lost the game."""
 
 
-def goal_of(opening: str) -> str:
-    return " ".join(examples.goal(opening).split())
+def goal_of(observation: str) -> str:
+    return " ".join(examples.goal(observation).split())
 
 
 def summarise(

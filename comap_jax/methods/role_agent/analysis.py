@@ -6,15 +6,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from comap_jax.core import (
-    POLICY,
-    Episode,
-    Generate,
-    Program,
-    PromptBuilder,
-    Tokens,
-    metrics,
-)
+from comap_jax.core import POLICY, Episode, Generate, Program, PromptBuilder, Tokens, metrics
 from comap_jax.core.agent import with_note
 from comap_jax.core.worked_examples import goal_words, words
 from comap_jax.methods.role_agent.config import RoleAgentConfig

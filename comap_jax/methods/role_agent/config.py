@@ -2,12 +2,7 @@
 
 from typing import Literal
 
-from comap_jax.core import (
-    Fraction,
-    NonNegativeInt,
-    PositiveInt,
-    Section,
-)
+from comap_jax.core import Fraction, NonNegativeInt, PositiveInt, Section
 
 
 class RoleAgentConfig(Section):

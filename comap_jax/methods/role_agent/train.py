@@ -65,11 +65,7 @@ class RoleAgent(Gigpo):
     @classmethod
     def validate(cls, config: Config, env: Environment) -> None:
         settings, tasks = config.role_agent, config.rl.tasks
-        if (
-            settings.analysis != "off"
-            and settings.revisits
-            and not round(settings.revisits * tasks)
-        ):
+        if settings.analysis != "off" and 0 < settings.revisits * tasks <= 0.5:
             raise UserError(
                 f"role_agent.revisits ({settings.revisits}) of rl.tasks ({tasks}) rounds to no "
                 "task. Raise either, or set role_agent.analysis to off."
@@ -125,9 +121,8 @@ class RoleAgent(Gigpo):
         if not self.config.warm_start.joint:
             prompt = history.tokens + reply.tokens + self.question
             answer = yield Generate(POLICY, prompt, self.answer_tokens)
-            return list(filter(None, map(str.strip, chat.decode(answer.tokens).splitlines())))[
-                :count
-            ]
+            lines = map(str.strip, chat.decode(answer.tokens).splitlines())
+            return list(filter(None, lines))[:count]
 
         states: list[str] = []
         action: Tokens = reply.tokens

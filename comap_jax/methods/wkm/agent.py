@@ -51,11 +51,8 @@ class KnowledgeAgent(Agent):
 
     def act(self, history: History) -> Program[Decision]:
         """The policy drafts. If the mix picks another verb, it keeps its thought and writes on."""
-        settings, prompts, previous = (
-            self.settings,
-            self.prompts,
-            self.prompts.last_response(history),
-        )
+        settings, prompts = self.settings, self.prompts
+        previous = prompts.last_response(history)
         if not (previous and self.verbs):
             info = {} if previous else {"knowledge": prompts.chat.decode(self.advice)}
             return Decision((yield from self.policy.sample(history)), info=info)

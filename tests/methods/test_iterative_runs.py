@@ -6,9 +6,8 @@ import itertools
 import numpy as np
 import pytest
 
-from comap_jax.config import REFINING
-from comap_jax.main import main
 from comap_jax.core.harness import Harness
+from comap_jax.main import main
 from comap_jax.training.checkpoints import restore_part
 from tests.runs import lines, outcome, results
 
@@ -44,7 +43,7 @@ def run(tmp_path_factory):
     return workdir
 
 
-@pytest.mark.parametrize("name", REFINING)
+@pytest.mark.parametrize("name", ["eto", "failure_agent", "grpo", "gigpo", "role_agent"])
 def test_it_completes_smoke_from_one_warm_start(run, name):
     found = results(run(name))
     assert found["stages"] == ["warm_start", "round_1", "round_2"]

@@ -1,19 +1,18 @@
-"""Returns and advantages against values worked out on paper."""
+"""GRPO's and GiGPO's returns and advantages, against values worked out on paper."""
 
+import dataclasses
 import math
 import random
 
 import pytest
 
+from comap_jax.errors import UserError
 from comap_jax.inference.requests import Reply
-from comap_jax.methods.grpo.advantages import by_state
-from comap_jax.methods.grpo.advantages import discounted
-from comap_jax.methods.grpo.advantages import similarity
-from comap_jax.methods.grpo.advantages import standardised
-from comap_jax.methods.grpo.train import Move
-from comap_jax.methods.grpo.train import Rollout
+from comap_jax.methods.gigpo import by_state, discounted, similarity
+from comap_jax.methods.grpo import Rollout, standardised
 from tests import scripted
-from tests.methods.refining.small import method, walk
+from tests.methods.iterative import method
+from tests.scripted import walk
 
 HALVING = {"rl.discount": 0.5}
 
@@ -21,7 +20,10 @@ HALVING = {"rl.discount": 0.5}
 def rollout(*actions, matches=()):
     episode = walk(actions)
     rewards = [0.0] * (len(actions) - 1) + [episode.reward]
-    return Rollout(episode, [Move((1,), (-1.0,), reward) for reward in rewards], matches)
+    sampled = {"tokens": (1,), "end": (), "log_probs": (-1.0,)}
+    steps = zip(episode.steps, rewards, strict=True)
+    steps = tuple(dataclasses.replace(step, reward=r, **sampled) for step, r in steps)
+    return Rollout(dataclasses.replace(episode, steps=steps), matches)
 
 
 QUICK = rollout("right", "right", "right")
@@ -94,7 +96,7 @@ def test_a_rollout_keeps_the_tokens_that_were_sampled_and_their_log_probabilitie
     replies = [Reply(tokens, (-1.0,) * n, stop, 0, -2.0), Reply(tokens, (-3.0,) * n, None, 0)]
     played, requests = scripted.drive(agent.roll_out("t", "cell 0"), replies, scripted.Corridor())
 
-    (first,), (second,) = agent.lessons([played, QUICK])[0]
+    (first,), (second,) = agent.group_examples([played, QUICK])[0]
     assert (first.history, second.history) == (requests[0].prompt, requests[2].prompt)
     assert (first.target, first.tags) == ((*tokens, stop), (-1.0,) * n + (-2.0,))
     assert (second.target, second.tags) == (tokens, (-3.0,) * n)
@@ -102,12 +104,17 @@ def test_a_rollout_keeps_the_tokens_that_were_sampled_and_their_log_probabilitie
 
 
 def test_ties_are_left_out_only_if_asked():
-    assert len(method("grpo").lessons([QUICK, SLOW])) == 2
-    assert method("grpo", {"rl.skip_ties": True}).lessons([QUICK, SLOW]) == []
-    assert len(method("gigpo", {"rl.skip_ties": True}).lessons([QUICK, SLOW])) == 2
+    assert len(method("grpo").group_examples([QUICK, SLOW])) == 2
+    assert method("grpo", {"rl.skip_ties": True}).group_examples([QUICK, SLOW]) == []
+    assert len(method("gigpo", {"rl.skip_ties": True}).group_examples([QUICK, SLOW])) == 2
 
 
 def test_a_rejected_step_alone_bears_the_invalid_cost():
     agent = method("grpo", {"rl.invalid_cost": 0.25, "rl.skip_ties": True})
-    (clumsy,) = agent.lessons([QUICK, rollout("right", "jump", "right", "right")])
+    (clumsy,) = agent.group_examples([QUICK, rollout("right", "jump", "right", "right")])
     assert [example.value for (example,) in clumsy] == [0, -0.25, 0, 0]
+
+
+def test_a_group_of_one_is_refused():
+    with pytest.raises(UserError, match=r"rl\.group must be a whole number, 2 or more"):
+        method("grpo", {"rl.group": 1})

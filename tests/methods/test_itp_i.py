@@ -18,6 +18,7 @@ def test_the_forecast_is_as_long_as_the_policy_asks_and_is_not_remembered():
     assert asked[7].turns[:2] == ["cell 0", "right"]
     assert "forecast" not in "".join(asked[7].turns)
     assert prompted.actions(episode) == ["right", "left"]
+    assert [step["horizon"] for step in episode.to_json()["steps"]] == [2, 0]
     assert episode.steps[0].thought == "It starts well."
     assert (record["mean_horizon"], record["delta_f1"], record["delta_f1_steps"]) == (1, 1, 1)
 

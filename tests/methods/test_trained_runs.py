@@ -8,18 +8,20 @@ import chex
 import numpy as np
 import pytest
 
-from comap_jax import make_env
+from comap_jax import make_env, methods
+from comap_jax.config import resolve
+from comap_jax.core import FitConfig
+from comap_jax.core.harness import Progress
 from comap_jax.inference.requests import Costs
 from comap_jax.main import main
-from comap_jax.methods import itp_r, method_class
-from comap_jax.core.harness import Progress
-from comap_jax.runner import build as assembly
-from comap_jax.runner import loop as runner
+from comap_jax.methods.itp_r.agent import Move, Plan, Rollout
+from comap_jax.methods.itp_r.losses import ActorCriticLoss
+from comap_jax.runner import build, loop
 from comap_jax.workdir import Workdir
 from tests.runs import lines, results
+from tests.trained import PHRASES
 
 pytestmark = pytest.mark.slow
-PHRASES = *method_class("wkm").phrases, *method_class("itp_r").phrases
 
 
 @pytest.fixture(scope="module")
@@ -30,19 +32,19 @@ def run(tmp_path_factory):
     def workdir(name):
         path = tmp_path_factory.mktemp("runs") / name
         flags = ["--config=smoke", f"--config.method.name={name}", f"--workdir={path}"]
-        with mock.patch.object(method_class(name), "phrases", PHRASES):
+        with mock.patch.object(methods.load(name), "phrases", PHRASES):
             assert main(flags) == 0
         return path
 
     return workdir
 
 
-def reopen(path, stage):
+def reopen(path, stage, settings=()):
     workdir, env = Workdir(path), make_env("household")
-    config = workdir.read_config()
-    shown = assembly.load_demonstrations(config, env)[:8]
-    method, like, _ = assembly.assemble(config, env, None, workdir, shown)
-    return method, runner.restore(method, like, workdir, stage)
+    config = resolve(workdir.read_config(), {"data.episodes": 8}, dict(settings))
+    method, params = loop.reopen(config, env, workdir, stage)
+    method.harness.demonstrations = build.load_demonstrations(config, env)
+    return method, params
 
 
 @pytest.mark.parametrize(
@@ -80,13 +82,13 @@ def test_wkm_is_evaluated_again_from_its_memory(run, tmp_path):
 
 
 def test_what_a_model_writes_is_saved_and_not_written_twice(run, tmp_path):
-    method, state = reopen(run("wkm"), "warm_start")
-    method.config.wkm.writer, method.harness.progress = "model", Progress(tmp_path)
-    written = method.write(state)
+    method, params = reopen(run("wkm"), "warm_start", {"wkm.writer": "model"})
+    method.harness.progress = Progress(tmp_path)
+    written = method.write(params)
     assert len(written) == 8 and any(knowledge.summaries for knowledge in written)
 
-    method.harness.progress, method.transcript = Progress(tmp_path), None
-    assert method.write(state) == written
+    method.harness.progress, method.prompts = Progress(tmp_path), None
+    assert method.write(params) == written
 
 
 def test_the_world_model_of_itp_r_stays_frozen(run):
@@ -98,36 +100,34 @@ def test_the_world_model_of_itp_r_stays_frozen(run):
 
 
 def test_the_actor_critic_resumes_between_iterations(run, tmp_path):
-    method, state = reopen(run("itp_r"), "warm_up")
+    method, params = reopen(run("itp_r"), "warm_up")
     h = method.harness
     h.progress = Progress(tmp_path)
-    unbroken, costs = method.actor_critic(state), h.costs
+    unbroken, costs = method.actor_critic(params), h.costs
     for folder in "rollouts.2", "actor_critic.2":
         shutil.rmtree(tmp_path / folder)
     h.progress, h.costs = Progress(tmp_path), Costs()
-    chex.assert_trees_all_equal(method.actor_critic(state), unbroken)
+    chex.assert_trees_all_equal(method.actor_critic(params), unbroken)
     assert h.costs == costs
 
 
 def test_the_heads_that_act_are_the_heads_that_learn(run):
     """In a bandit where horizon 2 pays 1 and the others nothing, the mean reward is 1/3."""
-    method, state = reopen(run("itp_r"), "warm_up")
-    h, planner = method.harness, method.actor(method.config.rollout)
-    task = h.env.tasks("train")[0]
-    history = method.transcript.start(h.env.start(task).observation)
+    method, params = reopen(run("itp_r"), "warm_up")
+    h, planner = method.harness, method.planner()
+    history = method.prompts.start(h.env.start(h.env.tasks("train")[0]).observation)
 
-    def heads(state):
-        return h.play("heads", state, [(task, 0)], lambda *_: planner.heads(history))[0]
+    def heads(params):
+        return h.annotate("heads", params, [history], planner.heads, tuple[list[float], float])[0]
 
     def pull(k):
-        move = itp_r.Move(history.tokens, itp_r.Plan(k, ()), (), 1 / 3, float(k == 2))
-        return method.online_lessons(itp_r.Rollout([move], 0.0, False))
+        move = Move(history.tokens, Plan(k, ()), h.chat.to_user[:1], 1 / 3, float(k == 2))
+        return method.online_examples(Rollout([move], 0.0, False))
 
-    before, value = heads(state)
+    before, value = heads(params)
     assert before[2] < 0.5 and value == 0
-    settings = method.config.itp_r.online
-    settings.update(epochs=60, batch_size=3, learning_rate=0.003)
-    loss = itp_r.ActorCriticLoss(planner.digits, 0.01)
-    policy, _ = h.fit("bandit", state["policy"], list(map(pull, range(3))), loss, settings)
+    settings = FitConfig(epochs=60, batch_size=3, learning_rate=0.003)
+    loss = ActorCriticLoss(planner.digits, 0.01)
+    policy = h.fit("bandit", params["policy"], list(map(pull, range(3))), loss, settings)
     after, value = heads({"policy": policy})
     assert after[2] > 0.9 and value == pytest.approx(1 / 3, abs=0.1)

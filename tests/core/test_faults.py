@@ -6,14 +6,11 @@ import jax
 import pytest
 
 from comap_jax.config import resolve
+from comap_jax.core.harness import Harness, Progress
 from comap_jax.envs.starting import Defect
 from comap_jax.errors import EnvFault
 from comap_jax.inference.requests import Act
-from comap_jax.core.harness import Harness
-from comap_jax.core.harness import Progress
-from comap_jax.training.mesh import make_mesh
-from comap_jax.training.trainer import Trainer
-from tests import scripted, tiny
+from tests import scripted
 
 TASKS = [f"tuning/{i}" for i in range(8)]
 
@@ -39,13 +36,12 @@ def play(fails, workers=0, folder=None, tasks=TASKS):
         check(task, None)
         return Breaking(2)
 
-    def program(task, opening):
+    def program(task, initial_observation):
         return task, (yield Act("walk")).success
 
-    env, config = scripted.Corridors(game, workers), resolve()
-    trainer = Trainer(tiny.MODEL, {}, make_mesh(), config)
-    h = Harness(config, env, scripted.chat(), tiny.MODEL, {}, trainer, progress=Progress(folder))
-    return dict(h.play("phase", {}, [(t, 0) for t in tasks], program, kind=tuple[str, bool])), h
+    env, backend = scripted.Corridors(game, workers), scripted.Backend(None)
+    h = Harness(resolve(), env, backend, progress=Progress(folder))
+    return dict(h.rollout("phase", {}, [(t, 0) for t in tasks], program, tuple[str, bool])), h
 
 
 def never(*_):

@@ -4,11 +4,9 @@ import sys
 import numpy as np
 import pytest
 
-from comap_jax.config import KEYS
+from comap_jax.config import default_config
 from comap_jax.errors import UserError
-from comap_jax.methods.proplay.embedding import dot
-from comap_jax.methods.proplay.embedding import load
-from comap_jax.methods.proplay.embedding import unpack
+from comap_jax.methods.proplay.embedding import dot, load, unpack
 from comap_jax.model.huggingface import download
 
 ORIGINAL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -43,7 +41,7 @@ def test_the_default_model_equals_transformers_on_the_original_weights():
     import transformers
 
     try:
-        embed = load(KEYS["proplay.embedder"].default)
+        embed = load(default_config().proplay.embedder)
         folder = download(ORIGINAL, None, ["config.json", "model.safetensors", "tokenizer*"])
     except (UserError, OSError) as error:
         if "Hugging Face hub" not in str(error):

@@ -10,7 +10,7 @@ import pytest
 
 from comap_jax.main import main
 from tests import kitchen
-from tests.modes.test_hosts import logs, two_hosts
+from tests.runner.test_hosts import logs, two_hosts
 from tests.runs import outcome, results
 from tests.servers import DROP, ScriptedChat
 

@@ -70,8 +70,8 @@ def says(text, *log_probs):
 
 def expand(settings, *replies):
     rap = prompted.method("rap", None, settings)
-    goal, history = {"bring", "warm", "apple", "table"}, rap.transcript.start("cell 0")
-    return finish(rap.expand(rap.agent("cell 0"), goal, history), *replies)
+    agent = rap.agent("Task: bring a warm apple to the table")  # Four words are long enough.
+    return finish(agent.expand(rap.prompts.start("cell 0")), *replies)
 
 
 def test_an_edges_reward():
@@ -83,8 +83,8 @@ def test_an_edges_reward():
         says("Yes", math.log(0.3)),
         says("No", math.log(0.1)),
     )
-    assert child.promise == pytest.approx(0.6 * 0.75 + 0.2 * 0.5)
-    assert child.reward == pytest.approx(child.promise + 0.2 * -1.5)
+    assert child.heuristic == pytest.approx(0.6 * 0.75 + 0.2 * 0.5)
+    assert child.reward == pytest.approx(child.heuristic + 0.2 * -1.5)
 
 
 def test_on_a_server_shares_of_samples_stand_for_probabilities():
@@ -105,14 +105,15 @@ def test_visits_follow_uct():
 
     def visits(simulations):
         rap = prompted.method("rap", None, {"rap.simulations": simulations, "rap.depth": 1})
-        arms = [Node(None, reward=reward, promise=reward) for reward in (0.0, 1.0)]
+        arms = [Node(None, reward=reward, heuristic=reward) for reward in (0.0, 1.0)]
 
         def expand(*_):
             yield from ()
             return arms
 
-        rap.expand = expand
-        finish(rap.decide(None, set(), None))
+        agent = rap.agent("cell 0")
+        agent.expand = expand
+        finish(agent.act(None))
         return [arm.visits for arm in arms]
 
     assert [visits(n) for n in (1, 2, 6, 7)] == [[0, 1], [1, 1], [1, 5], [2, 5]]

@@ -8,10 +8,10 @@ import xml.etree.ElementTree as ET
 import pytest
 
 from comap_jax.config import resolve
+from comap_jax.core.harness import Progress
 from comap_jax.errors import EnvFault, UserError
 from comap_jax.evaluation import procedures
 from comap_jax.evaluation.report import write_report
-from comap_jax.core.harness import Progress
 from comap_jax.methods.proplay.graph import Procedure
 from comap_jax.methods.proplay.summaries import Summary
 from tests import kitchen, prompted
@@ -49,7 +49,7 @@ def test_the_graph_grows_and_changes_later_plans():
         {"source": 0, "target": 1, "count": 3, "reward": pytest.approx(2 / 3 + 1 + 1)},
         {"source": 1, "target": 2, "count": 2, "reward": 2},
     ]
-    assert episodes[1].steps[0].knowledge == "1. Take it\n   - take\n2. Heat it\n   - heat"
+    assert episodes[1].steps[0].info["knowledge"] == "1. Take it\n   - take\n2. Heat it\n   - heat"
     assert (record["success_rate"], record["planned_share"], record["inductions"]) == (0.5, 0.75, 4)
     assert (record["acting_costs"]["env_steps"], record["acting_costs"]["expert_queries"]) == (
         12,
@@ -75,7 +75,7 @@ def test_no_split_learns_from_another_and_the_order_follows_the_seed():
     assert column(again, "procedures") == column(first, "procedures") == [1, 2, 3, 3]
     assert built.kept["episodes"] == 4
     assert built.memory == {"examples": []}
-    built.config.seed = 1
+    built.harness.config = resolve(built.config, {"seed": 1})
     other = column(built.evaluate({}, "tuning", TASKS)[0], "task")
     assert other != column(first, "task") and sorted(other) == sorted(TASKS)
 
@@ -166,12 +166,12 @@ def test_prompts_stop_growing_and_keep_what_is_nearest_to_the_task():
     built, rng = build(), random.Random(0)
     programs, embed = built.programs(), built.embed
     memory, prompts, settings = programs.memory, programs.prompts, built.config.proplay
-    opening, task = "Task: boil water " + "now " * 1400, embed("boil water")
+    observation, task = "Task: boil water " + "now " * 1400, embed("boil water")
     actions = [f"action {number}" for number in range(200)]
     latest = Summary("boil water", task, 0.5, actions, actions, [*actions, "the end"], False)
 
     def sizes():
-        preplay = prompts.preplay(memory, opening, task)
+        preplay = prompts.preplay(memory, observation, task)
         induction = prompts.induction(memory, latest)
         return len(preplay) + settings.plan_tokens, len(induction) + settings.induction_tokens
 
@@ -188,7 +188,7 @@ def test_prompts_stop_growing_and_keep_what_is_nearest_to_the_task():
     assert 0.85 < max(found[1]) / (built.config.prompt.context_length + prompts.room()) <= 1
 
     memory.graph.nodes.append(Procedure("boil water", "step " * 60, task))
-    text = prompted.CHAT.decode(prompts.preplay(memory, opening, task))
+    text = prompted.CHAT.decode(prompts.preplay(memory, observation, task))
     assert "Procedure: boil water" in text and "Procedure: chore 399" not in text
     assert re.search(r"Failed: action 0;.* \.\.\. .*; the end\n", text)
     long_plan = memory.graph.nodes
@@ -197,7 +197,7 @@ def test_prompts_stop_growing_and_keep_what_is_nearest_to_the_task():
 
 def test_a_budget_that_holds_no_summary_is_refused():
     with pytest.raises(UserError, match=r"proplay\.failure_tokens must be 0, or at least"):
-        resolve({"proplay.failure_tokens": 100})
+        resolve({"method.name": "proplay", "proplay.failure_tokens": 100})
     _, _, asked = prompted.evaluate(build(failure_tokens=0), TASKS)
     assert not any("What went wrong" in text for text in asked_for("preplay", asked))
 
@@ -226,3 +226,8 @@ def test_a_large_graph_is_drawn_by_its_most_used_procedures():
     drawing = procedures.lay_out({"nodes": nodes, "edges": edges})
     assert [box.label for box in drawing.boxes] == [str(i) for i in range(59, 99)]
     assert len(drawing.arcs) == 39
+
+
+def test_a_sentence_model_needs_the_extra():
+    built, usual = build(), resolve({"method.name": "proplay"})
+    assert (built.extras(built.config), built.extras(usual)) == ([], ["proplay"])

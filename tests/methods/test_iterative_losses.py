@@ -1,4 +1,4 @@
-"""Both losses, through the trainer, against one plain row for each example."""
+"""GRPO's and DPO's losses, through the trainer, against one plain row for each example."""
 
 import chex
 import jax
@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from comap_jax.config import resolve
-from comap_jax.data.trees import Example
+from comap_jax.core import Example, FitConfig
 from comap_jax.inference import scheduler
 from comap_jax.inference.engine import Capacity, Engine
 from comap_jax.inference.requests import Generate
-from comap_jax.methods.eto.loss import DpoLoss
-from comap_jax.methods.grpo.loss import GrpoLoss
+from comap_jax.methods.eto import DpoLoss
+from comap_jax.methods.grpo import GrpoLoss
 from comap_jax.training import steps
 from comap_jax.training.mesh import make_mesh
 from comap_jax.training.trainer import Trainer
@@ -26,8 +26,6 @@ CONFIG = resolve(
     {
         "prompt.context_length": 32,
         "train": {"row_length": 32, "block": 16, "loss_chunk": 16, "remat": False},
-        "rl": {"epochs": 1, "batch_size": 100},
-        "dpo": {"epochs": 1, "batch_size": 3},
     }
 )
 
@@ -41,9 +39,9 @@ def learn(monkeypatch):
         gradients.append(gradient)
         return weights, state, jnp.zeros(())
 
-    def fit(lessons, objective, settings):
+    def fit(data, objective, settings):
         trainer, rows = Trainer(tiny.MODEL.clone(lora_dropout=0.5), FROZEN, make_mesh(), CONFIG), []
-        trainer.fit(POLICY, lessons, objective, settings, 0, rows.append, REFERENCE)
+        trainer.fit(POLICY, data, objective, settings, 0, rows.append, REFERENCE)
         ((row,), (gradient,)) = rows, gradients
         return row, jax.device_get(gradient)
 
@@ -85,8 +83,8 @@ def test_the_clipped_loss_and_its_gradient(learn):
     ratios = np.tile([0.5, 1.25, 2.0], len(examples))
     old = np.asarray(jax.jit(lambda w: plain(w, examples)[1])(POLICY)) - np.log(ratios)
     tags = iter(old.reshape(-1, 3).tolist())
-    lessons = [[[e._replace(tags=next(tags))] for e in each] for each in episodes]
-    row, gradient = learn(lessons, CLIPPED, CONFIG.rl)
+    data = [[[e._replace(tags=next(tags))] for e in each] for each in episodes]
+    row, gradient = learn(data, CLIPPED, FitConfig(1, 100))
 
     # A good step's ratio stops counting above 1.28, and a bad step's below 0.8.
     good, bad = 0.5 + 1.25 + 1.28, 0.8 + 1.25 + 2
@@ -122,7 +120,7 @@ def test_sampled_and_recomputed_log_probabilities_agree(learn, tempered):
     examples = [example for _, example in scheduler.run(engine, jobs)]
     assert {e.target[-1] in stops for e in examples} == {True, False}
     loss = GrpoLoss(0.2, 0.28, 0.5, temperature=0.9 if tempered else 1.0)
-    row, _ = learn([[[e]] for e in examples], loss, CONFIG.rl)
+    row, _ = learn([[[e]] for e in examples], loss, FitConfig(1, 100))
     assert row["drift"] < 1e-4 and row["clipped_share"] == 0
 
 
@@ -133,12 +131,12 @@ def test_dpo_of_pairs_that_span_microbatches(learn):
         for n in (1, 3, 4)
     ]
     shown = episode(rng, "imitation", 0.0, 2)
-    lessons = [
+    data = [
         [e._replace(weights=[weight / (3 * len(pair))] * 3) for e in pair]
         for pair, weight in zip(pairs, weights, strict=True)
     ]
-    lessons[0] += shown
-    row, gradient = learn([[lesson] for lesson in lessons], DpoLoss(3, 0.3), CONFIG.dpo)
+    data[0] += shown
+    row, gradient = learn([[step] for step in data], DpoLoss(3, 0.3), FitConfig(1, 3))
 
     examples = [*sum(pairs, []), *shown]  # noqa: RUF017
     signs = np.sign(by_token(examples, [e.value for e in examples]))

@@ -9,7 +9,7 @@ import tokenizers
 
 from comap_jax.main import main
 from comap_jax.model import huggingface
-from tests.methods.prompting.proplay.test_proplay_runs import cook, flags, memories
+from tests.methods.proplay.test_proplay_runs import cook, flags, memories
 from tests.runs import files
 from tests.servers import ScriptedChat
 

@@ -5,9 +5,9 @@ import shutil
 import numpy as np
 import pytest
 
-from comap_jax.config import PROMPTING
 from comap_jax.main import main
 from comap_jax.training.checkpoints import restore_part
+from tests import prompted
 from tests.runs import lines, results
 
 pytestmark = pytest.mark.slow
@@ -40,7 +40,7 @@ def runs(tmp_path_factory):
     return workdir
 
 
-@pytest.mark.parametrize("name", PROMPTING)
+@pytest.mark.parametrize("name", prompted.METHODS)
 def test_each_completes_the_smoke_config(name, runs):
     found, imagines = results(runs(name)), name not in ("react", "reflexion", "proplay")
     (record,) = found["evaluations"]

@@ -11,8 +11,8 @@ import scipy.stats
 
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.data.packing import Packer
-from comap_jax.methods import itp_r
-from comap_jax.methods.itp_r import Move, Plan, Rollout
+from comap_jax.methods.itp_r.agent import Move, Plan, Rollout
+from comap_jax.methods.itp_r.losses import ActorCriticLoss, WarmUpLoss, td_errors
 from comap_jax.training.steps import Forward
 from tests import tiny, trained
 from tests.trained import WON, chat, says, taught
@@ -78,12 +78,12 @@ def test_the_label_is_the_horizon_that_pays_for_itself(cost, expected):
     settings = {"itp_r.max_horizon": 5, "itp_r.horizon_cost": cost}
     method = trained.method("itp_r", as_right, [shown], **settings)
     method.harness.env.start = None  # Labelling needs no game.
-    state = method.train("warm_up", {"policy": ["sft"], "world_model": ["frozen"]})
-    assert state == {"policy": ["sft", "policy"], "world_model": ["frozen"]}
+    params = method.train("warm_up", {"policy": ["sft"], "world_model": ["frozen"]})
+    assert params == {"policy": ["sft", "policy"], "world_model": ["frozen"]}
 
-    (lessons,) = method.harness.fits[0].lessons
-    assert [horizon.target for _, horizon in lessons] == [(k,) for k, _ in expected]
-    prompts = [read for term, read, _ in taught([lessons]) if term == "imitation"]
+    (data,) = method.harness.backend.fits[0].data
+    assert [horizon.target for _, horizon in data] == [(k,) for k, _ in expected]
+    prompts = [read for term, read, _ in taught([data]) if term == "imitation"]
     assert [plan(*foresight(prompt)) for prompt in prompts] == expected
 
 
@@ -93,9 +93,7 @@ def test_a_random_step_is_imagined_through_but_gets_no_label():
 
     steps = Step("wait", "cell 0"), Step("left", "cell -1", random=True), Step("right", "cell 0")
     method = trained.method("itp_r", scorer)
-    labels = trained.run(
-        method, method.actor(method.config.rollout).label(Episode("", 0, 0, "cell 0", steps))
-    )
+    labels = trained.run(method, method.planner().label(Episode("", 0, 0, "cell 0", steps)))
     assert labels == [plan(2, "cell -1"), plan(0)]
 
 
@@ -105,27 +103,27 @@ def test_it_imagines_as_far_as_its_head_says_and_acts_on_the_last_state():
 
     method = trained.method("itp_r", model(act, {0: 1, 1: 0, 2: 1}.get), **{"env.max_steps": 3})
     _, (episode,) = method.evaluate({}, "tuning", ["tuning/0"])
-    assert [(s.horizon, s.foresight, s.action) for s in episode.steps] == [
+    assert [(s.info["horizon"], s.info.get("foresight"), s.action) for s in episode.steps] == [
         (1, "cell 1", "right"),
         (0, None, "right"),
         (1, "cell 3", "wait"),
     ]
-    assert Episode.from_json(episode.to_json()).steps[0].horizon == 1
+    assert Episode.from_json(episode.to_json()).steps[0].info["horizon"] == 1
 
-    planner = method.actor(method.config.eval)
-    (_, notes), _ = trained.run(method, planner.act(method.transcript.start("cell 0"), 2))
-    assert notes == {"horizon": 2, "draft": "right", "imagined": "cell 1", "foresight": "cell 2"}
+    decision, _ = trained.run(method, method.planner().plan(method.prompts.start("cell 0"), 2))
+    assert (decision.draft.action, chat().decode(decision.imagined)) == ("right", "cell 1")
+    assert decision.info == {"horizon": 2, "foresight": "cell 2"}
 
 
 def test_delta_f1_counts_only_states_whose_action_was_executed():
     steps = (
-        Step("right", "cell 1 dark", draft="right", imagined="cell 1", horizon=2),  # 2 * 1 / 3.
-        Step("wait", "cell 1", draft="right", imagined="cell 2", horizon=1),
-        Step("right", "cell 2", horizon=0),
+        Step("right", "cell 1 dark", draft="right", imagined="cell 1", info={"horizon": 2}),
+        Step("wait", "cell 1", draft="right", imagined="cell 2", info={"horizon": 1}),
+        Step("right", "cell 2", info={"horizon": 0}),
     )
-    figures = trained.method("itp_r").episode_metrics([dataclasses.replace(WON, steps=steps)])
-    assert figures["delta_f1"] == pytest.approx(2 / 3)
-    assert (figures["delta_f1_steps"], figures["copy_delta_f1"], figures["mean_horizon"]) == (
+    record = trained.method("itp_r").episode_metrics([dataclasses.replace(WON, steps=steps)])
+    assert record["delta_f1"] == pytest.approx(2 * 1 / 3)
+    assert (record["delta_f1_steps"], record["copy_delta_f1"], record["mean_horizon"]) == (
         1,
         0,
         1,
@@ -148,10 +146,10 @@ def test_rewards_and_td_errors_by_hand(max_steps, rewards, deltas):
 
     heads = {0: 2, 1: 0, 2: 1}.get, {0: 0.1, 1: 0.4, 2: 0.7}.get
     method = trained.method("itp_r", model(act, *heads))
-    planner = method.actor(method.config.rollout)
+    planner = method.planner()
     rollout = trained.run(method, planner.explore("cell 0", max_steps, random.Random(0)))
     assert [move.reward for move in rollout.moves] == pytest.approx(rewards)
-    assert itp_r.td_errors(rollout, 0.99) == pytest.approx(deltas)
+    assert td_errors(rollout, 0.99) == pytest.approx(deltas)
 
 
 def test_horizons_are_sampled_from_the_head():
@@ -161,7 +159,7 @@ def test_horizons_are_sampled_from_the_head():
         return says("0", math.log([0.02, 0.06, 0.12][int(chat().decode(request.forced))]))
 
     method = trained.method("itp_r", reply)
-    program = method.actor(method.config.rollout).explore("cell 0", 300, random.Random(0))
+    program = method.planner().explore("cell 0", 300, random.Random(0))
     counts = np.bincount([move.plan.horizon for move in trained.run(method, program).moves])
     assert scipy.stats.chisquare(counts, [30, 90, 180]).pvalue > 0.01
 
@@ -173,11 +171,27 @@ def test_each_iteration_plays_new_training_tasks_with_the_latest_policy():
     h, start = method.harness, method.harness.env.start
     h.env.start, h.log = lambda task: started.append(task) or start(task), rows.append
     method.train("actor_critic", {"policy": [], "world_model": ["frozen"]})
-    assert h.players == [
+    assert h.backend.players == [
         {"policy": ["actor_critic"] * i, "world_model": ["frozen"]} for i in range(3)
     ]
     assert len(set(started) & set(h.env.tasks("train"))) == len(started) == 6
     assert [row["mean_return"] for row in rows if "step" in row] == pytest.approx([0.98] * 3)
+
+
+def test_only_sampled_tokens_are_reinforced():
+    """The second reply is cut by the limit, so the policy never chose to stop there."""
+    heads, stop = model(None), next(t for t in chat().stop_ids if t != chat().to_user[0])
+    replies = (says(text)._replace(stop=stop) for text in ("left", "x" * 99))
+
+    def reply(role, text, request):
+        return heads(role, text, request) if request.forced else next(replies)
+
+    settings = {"itp_r.iterations": 1, "itp_r.episodes": 1, "env.max_steps": 2}
+    method = trained.method("itp_r", reply, **settings)
+    method.train("actor_critic", {"policy": [], "world_model": []})
+    (data,) = method.harness.backend.fits[0].data
+    targets = [(*chat().encode("left"), stop), chat().encode("x" * 99)[:24]]
+    assert [action.target for action, _, _ in data] == targets
 
 
 def test_the_longest_texts_fit_the_context():
@@ -191,9 +205,9 @@ def test_the_longest_texts_fit_the_context():
         )
 
     method = trained.method("itp_r", reply, **{"prompt.context_length": 128})
-    planner = method.actor(method.config.rollout)
+    planner = method.planner()
     rollout = trained.run(method, planner.explore(longest, 6, random.Random(0)))
-    examples = [example for lesson in method.online_lessons(rollout) for example in lesson]
+    examples = [example for step in method.online_examples(rollout) for example in step]
     assert 120 < max(len(e.history + e.prompt + e.target) for e in examples) <= 128
 
 
@@ -203,9 +217,9 @@ def in_tiny(tokens):
 
 def test_both_losses_equal_their_equations_on_plain_rows():
     method, variables = trained.method("itp_r"), tiny.variables(0)
-    planner, stop = method.actor(method.config.rollout), chat().to_user[:1]
+    planner, stop = method.planner(), chat().to_user[:1]
     digits = in_tiny(planner.digits)
-    histories, replies, _ = zip(*method.transcript.replay(WON), strict=True)
+    histories, replies, _ = zip(*method.prompts.replay(WON), strict=True)
     plans = [plan(2, "cell 2"), plan(0), plan(1, "cell 3")]
     said = [chat().encode(text) for text in ("right", "a longer one", "go")]
     values, rewards = [0.5, -0.2, 0.1], [-0.41, -0.01, 0.8]
@@ -240,21 +254,21 @@ def test_both_losses_equal_their_equations_on_plain_rows():
         imitation += log_probs(history, plans[t], replies[t].tokens)
         horizon.append(log_p)
 
-    def batch(loss, lessons):
+    def batch(loss, data):
         def mapped(e):
             target = e.target if e.term in ("horizon", "value") else in_tiny(e.target)
             return e._replace(history=in_tiny(e.history), target=target)
 
-        lessons = [list(map(mapped, lesson)) for lesson in lessons]
-        (update,) = Packer(1, 64, loss.terms).exact([lessons], 3)
+        data = [list(map(mapped, step)) for step in data]
+        (update,) = Packer(1, 64, loss.terms).exact([data], 3)
         (only,) = update.batches
         return only
 
-    losses = itp_r.ActorCriticLoss(digits, 0.01), itp_r.WarmUpLoss(digits, 0.5)
-    lessons = method.online_lessons(rollout), method.labelled_lessons(WON, plans)
+    losses = ActorCriticLoss(digits, 0.01), WarmUpLoss(digits, 0.5)
+    data = method.online_examples(rollout), method.labelled_examples(WON, plans)
     read = Forward(tiny.MODEL, 64, 32)
     found = jax.jit(lambda v, bs: [f(read(b, v))[0] for f, b in zip(losses, bs, strict=True)])(
-        variables, list(map(batch, losses, lessons))
+        variables, list(map(batch, losses, data))
     )
     expected = np.mean(online), -np.mean(imitation) - 0.5 * np.mean(horizon)
     np.testing.assert_allclose(found, expected, rtol=1e-4)

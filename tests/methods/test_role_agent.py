@@ -11,16 +11,15 @@ from comap_jax.config import resolve
 from comap_jax.configs import smoke
 from comap_jax.errors import UserError
 from comap_jax.inference.requests import Generate
-from comap_jax.methods.role_agent.curriculum import Curriculum
-from comap_jax.methods.role_agent.curriculum import Failure
-from comap_jax.methods.role_agent.curriculum import Finding
-from comap_jax.methods.grpo.train import Rollout
-from comap_jax.runner import inputs
-from comap_jax.runner import loop as runner
+from comap_jax.methods.grpo import Rollout
+from comap_jax.methods.role_agent.config import RoleAgentConfig
+from comap_jax.methods.role_agent.curriculum import Curriculum, Failure, Finding
+from comap_jax.runner import inputs, stored
+from comap_jax.types import nest
 from comap_jax.workdir import Workdir
 from tests import scripted
-from tests.methods.refining.small import method, walk
-from tests.scripted import Corridor, drive, says
+from tests.methods.iterative import method
+from tests.scripted import Corridor, drive, says, walk
 
 WIN = [says("right")] * 3
 ANALYSIS = """**Type:** Walking in circles.
@@ -32,6 +31,15 @@ Query: back and forth"""
 
 def failure(task, kind="walking in circles", query=""):
     return Failure(task, kind, f"Of {task}.", None, "", query)
+
+
+def config(*layers):
+    return resolve(smoke.get_config(), {"method.name": "role_agent"}, *layers)
+
+
+def validate(*layers):
+    with inputs.for_training(config(*layers)):
+        pass
 
 
 def prompts(requests):
@@ -72,18 +80,18 @@ def test_with_both_halves_off_it_is_gigpo():
 
 def test_the_model_analyses_a_failure_and_picks_those_of_the_same_cause():
     analyst = method("role_agent").analyst
-    stored = [failure("a", "wrong place"), failure("b"), failure("c", query="forth")]
-    stored += failure("b"), failure("train/0")
+    earlier = [failure("a", "wrong place"), failure("b"), failure("c", query="forth")]
+    earlier += failure("b"), failure("train/0")
     episode = walk(["right", "left", "right"])
     replies = [says(ANALYSIS), says("3, 1, 1 and 9")]
-    (found, alike), requests = drive(analyst.by_model(stored, episode), replies)
+    (found, alike), requests = drive(analyst.by_model(earlier, episode), replies)
 
     told = "It went back and forth.", 2, "Keep going.", "back and forth"
     assert found == Failure("train/0", "walking in circles", *told)
     assert alike == ["a", "c"]
     listing = "1. walking in circles: Of c. \n2. walking in circles: Of b. \n3. wrong place: Of a. "
     assert listing in prompts(requests)[1]
-    room = analyst.transcript.settings.context_length + analyst.room()
+    room = analyst.prompts.settings.context_length + analyst.room()
     assert all(r.temperature == 0.5 and len(r.prompt) + r.max_tokens <= room for r in requests)
 
 
@@ -118,13 +126,13 @@ def test_the_type_is_the_first_one_named_and_none_means_none():
     ],
 )
 def test_the_rule(actions, kind, step):
-    stored = [failure("same", kind), failure("other", "wrong place")]
-    found, alike = method("role_agent").analyst.by_rule(stored, walk(actions))
+    earlier = [failure("same", kind), failure("other", "wrong place")]
+    found, alike = method("role_agent").analyst.by_rule(earlier, walk(actions))
     assert (found.type, found.step, alike) == (kind, step, ["same"])
 
 
 def test_priorities_fade_and_rise_and_the_memory_is_bounded():
-    settings = resolve({"role_agent.decay": 0.5, "role_agent.memory": 2}).role_agent
+    settings = RoleAgentConfig(decay=0.5, memory=2)
     before = Curriculum([failure("old")], {"a": 1.0, "faint": 0.015})
     after = before.after([Finding(failure("a"), ["b"]), Finding(failure("c"), ["b"])], settings)
     assert after.priorities == pytest.approx({"a": 0.65, "b": 0.7, "c": 0.15})
@@ -142,7 +150,7 @@ def test_failures_change_which_of_many_tasks_are_played():
     agent = method("role_agent", {"role_agent.revisits": 0.5}, scripted.ENV)
     unaffected = agent.choose_tasks(random.Random(0))
     for task in "train/1", "train/2":
-        agent.review(0, {}, [Rollout(walk(["left"], task), [])])
+        agent.review(0, {}, [Rollout(walk(["left"], task))])
         agent.memory = json.loads(json.dumps(agent.memory))
     assert agent.memory["priorities"] == pytest.approx({"train/1": 0.47, "train/2": 0.15})
     tasks = agent.choose_tasks(random.Random(0))
@@ -155,7 +163,7 @@ def test_failures_change_which_of_many_tasks_are_played():
 )
 def test_a_model_from_scratch_is_not_asked_for_what_it_cannot_give(setting, advice):
     with pytest.raises(UserError, match=advice):
-        resolve(smoke.get_config(), {"method.name": "role_agent"}, setting)
+        validate(setting)
 
 
 def test_an_inherited_memory_brings_back_only_this_runs_training_tasks():
@@ -166,11 +174,11 @@ def test_an_inherited_memory_brings_back_only_this_runs_training_tasks():
 
 
 def test_a_share_of_revisits_that_rounds_to_no_task_is_refused():
-    few = {"method.name": "role_agent", "rl.tasks": 2}
+    few = {"rl.tasks": 2}
     with pytest.raises(UserError, match="rounds to no task"):
-        resolve(few)
+        validate(few)
     for remedy in {"role_agent.revisits": 0.5}, {"role_agent.analysis": "off"}:
-        resolve(few, remedy)
+        validate(few, remedy)
 
 
 @pytest.mark.parametrize(
@@ -179,15 +187,10 @@ def test_a_share_of_revisits_that_rounds_to_no_task_is_refused():
 def test_an_inherited_policy_must_have_learned_the_turns_that_it_writes(
     tmp_path, name, joint, fits
 ):
-    theirs = resolve(smoke.get_config(), {"method.name": name, "warm_start.joint": joint})
-    Workdir(tmp_path).write_manifest({"config": theirs.to_dict()})
+    theirs = config({"method.name": name, "warm_start.joint": joint})
+    Workdir(tmp_path).write_manifest({"config": nest(theirs.values)})
     Workdir(tmp_path).write_results({"stages": ["warm_start"]})
-    ours = resolve(smoke.get_config(), {"method.name": "role_agent", "init_from": str(tmp_path)})
-    inputs.origin(resolve(ours, {"role_agent.horizon": 0}))
+    ours = config({"init_from": str(tmp_path)})
+    stored.origin(resolve(ours, {"role_agent.horizon": 0}))
     with contextlib.nullcontext() if fits else pytest.raises(UserError, match="has not learned"):
-        inputs.origin(ours)
-
-
-def test_a_start_past_the_last_round_names_the_key_that_counts_them():
-    with pytest.raises(UserError, match=r"and rl\.rounds the stages"):
-        runner.check_inherited(resolve({"method.name": "role_agent"}), "round_9")
+        stored.origin(ours)

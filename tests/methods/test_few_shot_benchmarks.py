@@ -4,12 +4,13 @@ import contextlib
 
 import pytest
 
-from comap_jax.config import PROMPTING, resolve
+from comap_jax.config import method_of, resolve
 from comap_jax.configs import toolbench_qwen3_4b, webshop_qwen3_4b
+from comap_jax.core import Harness
+from comap_jax.core.backends import ServerBackend
 from comap_jax.envs import make_env
 from comap_jax.evaluation import metrics
-from comap_jax.methods import method_class
-from comap_jax.core.backends import ServedHarness
+from tests import prompted
 from tests.envs.toolbench import folders
 from tests.envs.webshop import shops
 from tests.servers import ScriptedChat
@@ -45,7 +46,7 @@ def toolbench(folder):
     )
 
 
-@pytest.mark.parametrize("name", PROMPTING)
+@pytest.mark.parametrize("name", prompted.METHODS)
 @pytest.mark.parametrize("benchmark", [webshop, toolbench])
 def test_each_method_carries_a_winning_plan_through(benchmark, name, tmp_path, monkeypatch):
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "user" / name)
@@ -60,7 +61,7 @@ def test_each_method_carries_a_winning_plan_through(benchmark, name, tmp_path, m
 
     with ScriptedChat(script) as server, contextlib.closing(env):
         config = resolve(config, LESS, {"method.name": name, "model.url": server.url})
-        method = method_class(name)(ServedHarness(config, env, ()))
+        method = method_of(config)(Harness(config, env, ServerBackend(config.model)))
         method.prompting({})
         kind = type(env.start(task))
         step = kind.step

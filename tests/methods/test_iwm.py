@@ -8,6 +8,7 @@ from comap_jax import make_env
 from comap_jax.data.demonstrations import demonstrate
 from comap_jax.data.episodes import Step
 from comap_jax.errors import UserError
+from comap_jax.methods.iwm import Branched
 from tests import trained
 from tests.scripted import REJECTED, Corridor, Corridors
 from tests.trained import WON, says, taught
@@ -15,16 +16,16 @@ from tests.trained import WON, says, taught
 
 def outcomes(iwm):
     """What follows the system prompt in each example of the first phase, and its target."""
-    examples = taught(iwm.harness.fits[0].lessons)
+    examples = taught(iwm.harness.backend.fits[0].data)
     assert {term for term, _, _ in examples} == {"state"}
     return sorted((read.split("else.")[1], target) for _, read, target in examples)
 
 
 def test_the_policy_learns_real_outcomes_and_then_imitates():
-    iwm, state = trained.method("iwm", **{"iwm.branches": 8}), {"policy": []}
+    iwm, params = trained.method("iwm", **{"iwm.branches": 8}), {"policy": []}
     for stage in iwm.stages(iwm.config):
-        state = iwm.train(stage, state)
-    assert state == {"policy": ["world_model", "policy"]}
+        params = iwm.train(stage, params)
+    assert params == {"policy": ["world_model", "policy"]}
 
     histories = "cell 0", "cell 0rightcell 1", "cell 0rightcell 1rightcell 2"
     moves = {"right": 1, "walk": 1, "left": -1, "wait": 0}
@@ -33,8 +34,8 @@ def test_the_policy_learns_real_outcomes_and_then_imitates():
         for cell, history in enumerate(histories)
         for action, move in moves.items()
     )
-    first, second = iwm.harness.fits
-    assert [(term, y) for term, _, y in taught(second.lessons)] == [("imitation", "right")] * 3
+    first, second = iwm.harness.backend.fits
+    assert [(term, y) for term, _, y in taught(second.data)] == [("imitation", "right")] * 3
     assert (first.settings, second.settings) == (iwm.config.iwm, iwm.config.warm_start.policy)
     assert (iwm.harness.costs.env_steps, iwm.harness.costs.expert_queries) == (12, 0)
 
@@ -46,7 +47,7 @@ def test_each_branch_is_what_a_new_game_gives(seed):
     shown = [demonstrate(env, task, 8, noise=0.3, seed=s) for s in (seed, seed + 9)]
     settings = {"iwm.branches": 3, "prompt.context_length": 2048, "train.row_length": 2048}
     iwm = trained.method("iwm", None, shown, env, seed=seed, **settings)
-    (branched,) = iwm.harness.play("branches", {}, [(task, 0)], iwm.replay, privileged=True)
+    (branched,) = iwm.harness.rollout("branches", {}, [(task, 0)], iwm.replay, list[Branched], True)
 
     assert [episode for episode, _ in branched] == shown
     for episode, branches in branched:
@@ -98,10 +99,11 @@ def test_an_action_too_long_to_say_is_not_tried():
 
     iwm = trained.method("iwm", env=Corridors(lambda task: Wordy()), **{"prompt.cut": False})
 
-    def program(task, opening):
-        return iwm.alternatives(iwm.transcript.start(opening), " right", random.Random(0))
+    def program(task, observation):
+        return iwm.alternatives(iwm.prompts.start(observation), " right", random.Random(0))
 
-    assert iwm.harness.play("list", {}, [("train/0", 0)], program, privileged=True) == [["left"]]
+    found = iwm.harness.rollout("list", {}, [("train/0", 0)], program, list[str], privileged=True)
+    assert found == [["left"]]
 
 
 def test_demonstrations_that_cannot_be_replayed_are_refused():

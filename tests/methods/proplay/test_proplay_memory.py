@@ -8,21 +8,15 @@ import msgspec
 import numpy as np
 import pytest
 
-from comap_jax.config import resolve
 from comap_jax.data.episodes import Episode, Step
-from comap_jax.methods.proplay.embedding import pack
-from comap_jax.methods.proplay.embedding import unpack
-from comap_jax.methods.proplay.graph import Graph
-from comap_jax.methods.proplay.graph import Procedure
-from comap_jax.methods.proplay.memory import Induction
-from comap_jax.methods.proplay.memory import Memory
-from comap_jax.methods.proplay.memory import most_similar
-from comap_jax.methods.proplay.replies import read_library
-from comap_jax.methods.proplay.replies import read_plan
-from comap_jax.methods.proplay.summaries import Summary
-from comap_jax.methods.proplay.summaries import summarise
+from comap_jax.methods.proplay.config import ProPlayConfig
+from comap_jax.methods.proplay.embedding import pack, unpack
+from comap_jax.methods.proplay.graph import Graph, Procedure
+from comap_jax.methods.proplay.memory import Induction, Memory, most_similar
+from comap_jax.methods.proplay.replies import read_library, read_plan
+from comap_jax.methods.proplay.summaries import Summary, summarise
 
-SETTINGS = resolve().proplay
+SETTINGS = ProPlayConfig()
 
 
 def vector(*values):
