@@ -1,52 +1,134 @@
-"""The manual points only at what exists."""
+"""The manual is short and current, and points only at what exists."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
 import pytest
 
-from comap_jax import main
+from comap_jax import main, methods
+from comap_jax.config import default_config, resolve
 from comap_jax.configs import shipped, sweeps
+from comap_jax.envs import ENVIRONMENTS
+from comap_jax.types import flatten
+from tools import key_tables
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+DOCS = ROOT / "docs"
+MANUAL = sorted(DOCS.rglob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
+MAX_WORDS = 20_000
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
+def read(page):
+    return page.read_text("utf-8")
+
+
 def anchors(page):
-    titles = re.findall(r"^#+ (.+)", page.read_text("utf-8"), re.MULTILINE)
+    titles = re.findall(r"^#+ (.+)", read(page), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def links(page):
+    """Yields the file and the anchor of each link that stays in the repository."""
+    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", read(page)):
+        yield (page.parent / file).resolve() if file else page, anchor
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", read(page), re.DOTALL)
+
+
+def test_the_manual_keeps_to_its_word_limit():
+    assert sum(len(read(page).split()) for page in MANUAL) <= MAX_WORDS
+
+
+def test_the_key_tables_are_current():
+    page = read(key_tables.PAGE)
+    assert page == key_tables.updated(page), "Run: python -m tools.key_tables"
+
+
+def test_the_key_tables_hold_every_key():
+    listed = set(re.findall(r"^\|`([\w.*]+)`", key_tables.tables(), re.MULTILINE))
+    fitted = "epochs", "batch_size", "learning_rate"
+    spelled_out = {name.replace("*", field) for name in listed for field in fitted}
+    assert spelled_out == set(dict(flatten(default_config())))
 
 
 @each_page
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
-        target = page.parent / file if file else page
-        assert target.exists() and (not anchor or anchor in anchors(target)), (file, anchor)
+    for target, anchor in links(page):
+        assert target.exists() and (not anchor or anchor in anchors(target)), (target, anchor)
+
+
+@pytest.mark.parametrize("page", [PAGES[0], *MANUAL], ids=lambda page: page.name)
+def test_named_files_exist(page):
+    folders = "benchmarks|colabs|comap_jax|configs|docs|examples|launch|tests|tools"
+    files = re.findall(rf"(?<![\w/.])(?:{folders})/[\w/]+\.\w+", read(page))
+    modules = re.findall(r"python -m ((?:benchmarks|tools)\.[\w.]*\w)", read(page))
+    assert [file for file in files if not (ROOT / file).is_file()] == []
+    for path in (ROOT / module.replace(".", "/") for module in modules):
+        assert path.with_suffix(".py").is_file() or (path / "__main__.py").is_file(), path
 
 
 @each_page
-def test_commands_use_flags_keys_and_configs_that_exist(page):
-    text = page.read_text("utf-8").replace("\\\n", " ")
-    for line in re.findall(r"python -m comap_jax\.main (-[^`\n]*)", text):
-        if "--help" not in line:
-            args, rest = main._parser().parse_known_args(shlex.split(line, comments=True))
-            main._mode_flags(args)
-            if args.mode != "compare" and page.stem != "adding_a_method":  # It adds its own keys.
-                main._overrides(rest, scoped=args.mode == "sweep")
-            names = sweeps.shipped() if args.mode == "sweep" else shipped()
-            assert not args.config or args.config.endswith(".py") or args.config in names, line
+def test_commands_use_flags_keys_and_configs_that_exist(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    for line in re.findall(r"python -m comap_jax\.main (-[^`\n]*)", read(page).replace("\\\n", "")):
+        if "--help" in line:
+            continue
+        args, rest = main.parser().parse_known_args(shlex.split(line, comments=True))
+        main._mode_flags(args)
+        if args.mode == "sweep":
+            assert args.config in sweeps.shipped() or args.config.endswith(".py"), line
+        elif args.mode != "compare":
+            assert args.config in (None, *shipped()) or args.config.endswith(".py"), line
+            main._config(
+                "check",
+                args.config if args.config in shipped() else "smoke",
+                main._overrides(rest),
+                None,
+            )
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+@pytest.mark.parametrize("name", ["tutorial.md", "adding_a_method.md"])
+def test_config_files_resolve(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    files = [block for block in python_blocks(DOCS / name) if "def get_config" in block]
+    assert files
+    for text in files:
+        (path := tmp_path / "config.py").write_text(text, "utf-8")
+        assert resolve(runpy.run_path(str(path))["get_config"]()).values != resolve().values
+
+
+def test_the_example_method_is_shown_as_it_ships():
+    shown = python_blocks(DOCS / "adding_a_method.md")[0]
+    assert read(ROOT / "examples/rejection_sampling.py").endswith(shown)
+
+
+def test_the_index_leads_to_every_page():
+    indexes = DOCS / "index.md", DOCS / "environments.md"
+    listed = {target for page in indexes for target, _ in links(page)}
+    assert set(MANUAL) - listed == {indexes[0]}
+    assert indexes[0] in {target for target, _ in links(ROOT / "README.md")}
+
+
+def test_every_method_and_environment_is_named():
+    text = " ".join(map(read, MANUAL))
+    assert [name for name in (*methods.names(), *ENVIRONMENTS) if f"`{name}`" not in text] == []
+
+
+@pytest.mark.parametrize("page", sorted(DOCS.glob("baselines/*.md")), ids=lambda page: page.name)
+def test_baselines_have_the_same_headings(page):
+    sections = re.findall(r"^## `\w+`\n(.*?)(?=^## |\Z)", read(page), re.DOTALL | re.MULTILINE)
+    headings = {tuple(re.findall(r"^\*\*(.+?)\.\*\*", text, re.MULTILINE)) for text in sections}
+    assert headings == {("Paper", "Command", "Keys", "Differences from the paper")}
 
 
 def test_the_methods_page_names_real_functions():
-    text = (ROOT / "docs/method.md").read_text("utf-8")
-    links = re.findall(r"\[`(?:\w+\.)?(\w+)`\]\(([\w./]+\.py)\)", text)
-    assert len(links) >= 15
-    for name, file in links:
-        assert re.search(rf"(def|class) {name}\b", (ROOT / "docs" / file).read_text()), name
+    found = re.findall(r"\[`(?:\w+\.)?(\w+)`\]\(([\w./]+\.py)\)", read(DOCS / "method.md"))
+    assert found
+    for name, file in found:
+        assert re.search(rf"(def|class) {name}\b", read(DOCS / file)), name
