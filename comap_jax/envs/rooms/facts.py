@@ -31,10 +31,10 @@ class FactReader:
     def __call__(self, text: str) -> frozenset[str]:
         found: set[str] = set()
         fields = {"x": "something"}
-        for sentence in re.split(r"[.!?]", text.lower()):
+        for sentence in re.findall(r"\w[^.!?]*", text.lower()):
             words = " ".join(w for w in re.findall(r"\w+", sentence) if w not in _FILLER)
             for pattern, facts in zip(self._patterns, self._facts, strict=True):
-                for match in pattern.finditer(words) if words else ():
+                for match in pattern.finditer(words):
                     fields = {"x": fields["x"], **match.groupdict()}
                     names = re.findall(rf"\b{NAME}", fields.get("list", "")) or [""]
                     found.update(f.format(each=name, **fields) for f in facts for name in names)

@@ -16,7 +16,8 @@ _PLACE = (
 _MODIFIER = (
     "adult|baby|juvenile|hatchling|dead|solid|liquid|gaseous|large|small|wilting|blank|round"
     "|wrinkly|spherical|square|black|blue|brown|green|grey|pink|purple|red|violet|white|yellow"
-    r"|[a-z]{3,6}-[a-z]{3,6}|orange(?= apricot| pea\b| flower(?! pot))|self watering|light"
+    r"|[a-z]{3,6}-[a-z]{3,6}|orange(?= apricot| light\b| pea\b| wire| flower(?! pot))"
+    "|self watering|light"
 )
 _COMPOUND = (
     r"unknown (?:substance |material )?[a-z]\b|inclined plane [a-z]\b|paint (?:cupboard|closet)"
@@ -25,9 +26,9 @@ _COMPOUND = (
     r"|book (?!shelf)[^.:]{1,130}? by [a-z ]{0,24}?(?:poet|shelley|melville|austen|doyle|darwin)"
 )
 _NEVER_ALONE = (
-    "bear|block|box|buzzer|chloride|cup|egg|fork|furnace|generator|hive|ink|jar|jay|juice|motor"
+    "bear|block|box|buzzer|chloride|cup|egg|foil|fork|furnace|generator|hive|ink|jar|jay|juice|motor"
     "|paint(?! cupboard| closet)|panel|pit|plant|pot|salad|sandwich|seed(?! jar)|shelf"
-    "|tortoise|tree|wire"
+    "|tortoise|tree"
 )
 _NAME = (
     rf"(?:recipe titled instructions to make )?(?:(?:{_MODIFIER}) ){{0,3}}(?:{_COMPOUND}|[a-z]+)"

@@ -9,7 +9,7 @@ from comap_jax.envs.webshop import actions, pages
 _ASIN = r"(?=[a-z]{0,9}\d)[a-z\d]{10}\b"
 _BOUGHT = re.compile(rf"bought ({_ASIN})(.*)", re.DOTALL)
 _PAGE = re.compile(r"page (\d{1,9})\b")
-_HIT = re.compile(rf"\b({_ASIN})(?: (\$[\d.]+(?: to \$[\d.]+)?)(.*))?")
+_HIT = re.compile(rf"\b({_ASIN})(?: ({pages.PRICE})(.*))?")
 _PRODUCT_PAGE = re.compile(r"\A< prev$|^price: \$|^options:", re.MULTILINE)
 _FIXED = {"none", "rating n a", *map(normalised, (*pages.ITEM_BUTTONS, pages.NEXT))}
 

@@ -11,6 +11,7 @@ from comap_jax.envs.webshop.products import Product
 SEPARATOR = " [SEP] "
 SEARCH, BACK, PREVIOUS, NEXT, BUY = "Search", "Back to Search", "< Prev", "Next >", "Buy Now"
 DETAILS = DESCRIPTION, FEATURES, REVIEWS = "Description", "Features", "Reviews"
+PRICE = r"\$[\d.]+(?: to \$[\d.]+)?"
 ITEM_BUTTONS = frozenset(name.lower() for name in (BACK, PREVIOUS, *DETAILS, BUY))
 """An option with one of these names acts as that button."""
 
@@ -83,15 +84,23 @@ def condense(page: str, brief: bool = False) -> str:
             choices = f"Options: {'; '.join(options) or 'none'}"
             return choices if brief else f"{title}\n{price}\n{choices}"
         case [_, _, _, heading, *rest] if _PAGE_NUMBER.fullmatch(heading) and NEXT in rest:
-            rest = rest[rest.index(NEXT) + 1 :]
+            rest = _with_titles(rest[rest.index(NEXT) + 1 :])
             asins = map(str.lower, rest[::3])
             if brief:
                 return " ".join([heading, *asins])
             hits = zip(asins, rest[2::3], rest[1::3], strict=False)
-            return "\n".join([heading, *map(" ".join, hits)])
+            return "\n".join([heading, *(" ".join(hit).rstrip() for hit in hits)])
         case [first, _, _, *rest] if first == _INSTRUCTION:
             return "\n".join(rest)
     return page
+
+
+def _with_titles(listed: Iterable[str]) -> list[str]:
+    """Gives each result three fields. The page leaves an empty title out."""
+    fields: list[str] = []
+    for field in listed:
+        fields += ["", field] if len(fields) % 3 == 1 and re.fullmatch(PRICE, field) else [field]
+    return fields
 
 
 def _page(fields: Iterable[str]) -> str:
