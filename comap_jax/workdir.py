@@ -105,6 +105,13 @@ class Workdir:
         """Returns the stored config's values by dotted key. They are data, and not checked."""
         return migrations.current_config(self.read_manifest())
 
+    def read_plan(self) -> RunPlan | None:
+        """Returns None for a run of an earlier release, which stored none."""
+        try:
+            return msgspec.convert(self.read_manifest().get("plan"), RunPlan | None)
+        except msgspec.ValidationError as error:
+            raise UserError(f"The run in {self.path} is damaged: {error}") from error
+
     def write_manifest(self, manifest: Record) -> None:
         self._write(self._config, {**manifest, "config_version": migrations.CONFIG_VERSION})
 

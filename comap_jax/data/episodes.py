@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import difflib
 import json
 import math
 from typing import Any
@@ -98,6 +99,9 @@ class Episode:
 def _step(record: dict[str, Any]) -> Step:
     fields = {key: record[key] for key in STEP_FIELDS.intersection(record)}
     info = {key: record[key] for key in record if key not in fields}
+    for name in ("action", "observation", "thought", "random") if info else ():
+        if name not in fields and (near := difflib.get_close_matches(name, info, 1, 0.8)):
+            raise TypeError(f"a step has `{near[0]}`, and no `{name}`")
     return Step(**{**fields, **_UNSTORED, "info": info})
 
 

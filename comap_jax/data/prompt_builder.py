@@ -24,7 +24,7 @@ def system_prompt(env: Environment, thoughts: bool) -> str:
 
 
 def stock_phrases(env: Environment, thoughts: bool) -> list[str]:
-    """What every transcript repeats. A tokenizer built from scratch makes one token of each."""
+    """What every history repeats. A tokenizer built from scratch makes one token of each."""
     return [system_prompt(env, thoughts), *((_THOUGHT, _ACTION) if thoughts else ())]
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from comap_jax import storage
 from comap_jax.errors import UserError
 from comap_jax.evaluation.comparison import grid, runs, writing
-from comap_jax.runner.stored import read_plan
 from comap_jax.storage import Location
+from comap_jax.workdir import RunPlan, Workdir
 
 _CSV = "comparison.csv"
 _TEXTS = {
@@ -25,7 +25,9 @@ def run(folders: Sequence[str], output: str | None, reference: str | None) -> No
     target = storage.locate(output) if output else None
     if target:
         check_output(target)
-    comparison = grid.compare(runs.find(folders, read_plan), reference)
+    comparison = grid.compare(
+        runs.find(folders, lambda w: w.read_plan() or _derived_plan(w)), reference
+    )
     writing.show(comparison)
     if target:
         from comap_jax.evaluation.comparison.plots import plots
@@ -43,3 +45,9 @@ def check_output(folder: Location) -> None:
     taken = [name for name in (*_TEXTS, *_PLOTS) if storage.exists(folder / name)]
     if taken and not (_CSV in taken and storage.read(folder / _CSV).startswith(writing.CSV_START)):
         raise UserError(f"A comparison would overwrite {folder / taken[0]}. Choose another folder.")
+
+
+def _derived_plan(workdir: Workdir) -> RunPlan:
+    from comap_jax.runner import stored  # It imports JAX and the methods.
+
+    return stored.read_plan(workdir)

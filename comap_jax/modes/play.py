@@ -20,22 +20,19 @@ _HELP = "Type an action. An empty line lets the agent act, ? lists the actions, 
 
 def run(config: Config, workdir: Workdir, task: str | None, manual: bool) -> None:
     stage = workdir.finished_stage()
-    with contextlib.closing(inputs.open_env(config, () if task else config.eval.splits[:1])) as env:
+    with contextlib.ExitStack() as resources:
+        env = inputs.open_env(config, () if task else config.eval.splits[:1])
+        resources.callback(env.close)
         inputs.check_unchanged(workdir, inputs.fingerprints(config, env, training=False))
         task = _find(env, config, task)
         process.prepare(config)
         method, params = loop.reopen(config, env, workdir, stage)
-        screen, title = (
-            Screen(method.prompts.shown),
-            f"Task {task}, with {config.method.name} after {stage}",
-        )
-        with (
-            contextlib.closing(InteractiveAgent(method, params)) as agent,
-            contextlib.closing(env.start(task)) as game,
-        ):
-            screen.begin(title, game.observation, _HELP if manual else "")
-            typed = _typed(method.prompts, game, screen) if manual else None
-            _play(agent, game, method.harness.max_steps, screen, typed)
+        agent, screen = InteractiveAgent(method, params, resources), Screen(method.prompts.shown)
+        game = resources.enter_context(contextlib.closing(env.start(task)))
+        title = f"Task {task}, with {config.method.name} after {stage}"
+        screen.begin(title, game.observation, _HELP if manual else "")
+        typed = _typed(method.prompts, game, screen) if manual else None
+        _play(agent, game, method.harness.max_steps, screen, typed)
 
 
 def _find(env: Environment, config: Config, task: str | None) -> str:

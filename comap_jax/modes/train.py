@@ -11,7 +11,7 @@ def run(config: Config, workdir: Workdir) -> None:
     if not workdir.finished_stages():
         stored.origin(config)
     # An earlier release admitted other demonstrations. A finished run no longer reads them.
-    is_settled = stored.is_finished(workdir) and "plan" not in workdir.read_manifest()
+    is_settled = stored.is_finished(workdir) and not workdir.read_plan()
     with inputs.for_training(config) as env:
         trust.record(config.values)
         fingerprints = inputs.fingerprints(config, env, training=not is_settled)

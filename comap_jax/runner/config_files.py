@@ -43,8 +43,9 @@ def call(path: Path, kind: str) -> ConfigDict | dict[str, Any]:
 
 def _cause(error: Exception) -> str:
     """For a key that does not exist, `ml_collections` prints the whole config."""
-    text = str(error).replace("\\", "")
-    if not (key := re.search(r'Key "(.*?)" does not exist', text)):
+    text, frames = str(error).replace("\\", ""), traceback.extract_tb(error.__traceback__)
+    key = re.match(r"""['"]+(?:Key ")?([\w.]+)(?:'|" does not exist)""", text)
+    if not (key and "ml_collections" in frames[-1].filename):
         return str(error) if isinstance(error, UserError) else shortened(repr(error), 600)
     nearest = re.search(r'Did you mean "(.*?)"', text)
     return f"Unknown config key {key[1]!r}." + (f" Did you mean {nearest[1]!r}?" if nearest else "")

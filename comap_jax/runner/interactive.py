@@ -44,12 +44,10 @@ class InteractiveAgent:
             agent.observe(outcome.observation)
     """
 
-    def __init__(self, method: Method, params: RoleParams) -> None:
+    def __init__(self, method: Method, params: RoleParams, resources: contextlib.ExitStack) -> None:
         h, self._method, self._prompts = method.harness, method, method.prompts
-        self.stage = h.stage
-        self._resources = contextlib.ExitStack()
-        self._resources.callback(h.env.close)
-        self._engine = self._resources.enter_context(h.engines(method.acting(params), 1))(h.costs)
+        self.stage, self._resources = h.stage, resources
+        self._engine = resources.enter_context(h.engines(method.acting(params), 1))(h.costs)
         self._episode: tuple[Agent, History] | None = None
         self._decision: Decision | None = None
         self._seed = self._calls = 0
@@ -107,9 +105,9 @@ class InteractiveAgent:
 
     def fork(self) -> Self:
         """Returns a copy at the same point of the episode. Closing the original closes both."""
-        twin = copy.copy(self)
-        twin._responses, twin._resources = dict(self._responses), contextlib.ExitStack()
-        return twin
+        other = copy.copy(self)
+        other._responses, other._resources = dict(self._responses), contextlib.ExitStack()
+        return other
 
     def close(self) -> None:
         """Closes the run's environment, and any connection to a server."""
@@ -140,9 +138,11 @@ def load_agent(
 ) -> InteractiveAgent:
     workdir = Workdir(os.fspath(path))
     config, stage = stored.stored_config(workdir, overrides), workdir.finished_stage(stage)
+    resources = contextlib.ExitStack()
     with contextlib.ExitStack() as on_failure:
-        env = on_failure.enter_context(contextlib.closing(inputs.open_env(config, splits=())))
+        on_failure.enter_context(resources)
+        env = resources.enter_context(contextlib.closing(inputs.open_env(config, splits=())))
         inputs.check_unchanged(workdir, inputs.fingerprints(config, env, training=False))
-        agent = InteractiveAgent(*loop.reopen(config, env, workdir, stage))
+        agent = InteractiveAgent(*loop.reopen(config, env, workdir, stage), resources)
         on_failure.pop_all()
     return agent

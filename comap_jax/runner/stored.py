@@ -4,9 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
-from comap_jax import migrations, storage
+from comap_jax import storage
 from comap_jax.config import differences, merge, method_of, resolve
 from comap_jax.core import Source, StartingPoint
 from comap_jax.data.tasks import seed_of
@@ -29,7 +27,7 @@ def plan_of(config: Config) -> RunPlan:
     phrases = tuple(method.phrases) if config.model.from_scratch else ()
     return RunPlan(
         method.stages(config),
-        list(method.roles(config)),
+        [] if config.model.url else list(method.roles(config)),
         list(method.trained_roles(config)),
         {name: config.keys[name].default for name in config.defining_keys()},
         None if key is None else seed_of(key, phrases),
@@ -38,12 +36,8 @@ def plan_of(config: Config) -> RunPlan:
 
 def read_plan(workdir: Workdir) -> RunPlan:
     """Returns a run's plan. One that was stored without it is of a built-in method."""
-    manifest = workdir.read_manifest()
-    if manifest.get("config_version") == migrations.CONFIG_VERSION and "plan" in manifest:
-        try:
-            return msgspec.convert(manifest["plan"], RunPlan)
-        except msgspec.ValidationError as error:
-            raise UserError(f"The run in {workdir.path} is damaged: {error}") from error
+    if plan := workdir.read_plan():
+        return plan
     trust.require(values := workdir.read_config(), {}, only="method")
     return plan_of(resolve(values))
 

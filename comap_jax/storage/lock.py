@@ -110,7 +110,7 @@ class _Lease:
     def _outwait(self, seen: _Seen) -> _Seen:
         """Returns once the lease has lapsed or was released, and refuses if it is renewed."""
         logging.getLogger(__name__).warning(
-            "%s is claimed. Watching for up to %g s whether that run is alive.",
+            "%s is locked. Watching for up to %g s whether that run is alive.",
             self._folder,
             seen.seconds,
         )

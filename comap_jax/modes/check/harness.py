@@ -91,7 +91,7 @@ class TrialHarness(Harness):
 
             with self._timing(name, "rollout.slots or rollout.rows"):
                 found.results[name] = super().rollout(
-                    name, params, batch, watched, result_type, privileged, slots, start_env
+                    phase, params, batch, watched, result_type, privileged, slots, start_env
                 )
             length = len(steps) * jax.process_count() / len(batch) or STEPS
             found.rates[name] /= len(batch) * length
@@ -120,7 +120,7 @@ class TrialHarness(Harness):
         while any(data) and name not in found.results:
             with self._timing(name, "train.rows, train.row_length or train.loss_chunk") as rows:
                 some = _first_steps(data, steps)
-                super().fit_with_ema(name, weights, some, loss, once, teacher, decay)
+                super().fit_with_ema(phase, weights, some, loss, once, teacher, decay)
             found.rates[name] /= steps
             first, *_, last = [row for row in rows if "loss" in row] * 2
             found.first_losses.setdefault(name, {t: first[t] for t in loss.terms if first.get(t)})

@@ -27,10 +27,10 @@ class Phase(NamedTuple):
 
 def measure(config: Config, model: Transformer, mesh: Mesh, local: Mesh) -> dict[str, Phase]:
     """Compiles the steps for the training mesh and for a host's own."""
-    held = tracing.weights(config, model, mesh)
+    held, sizes = tracing.weights(config, model, mesh), tracing.engine_capacity(config)
     handed = tracing.handed_over(model, held, local)
     traced = tracing.training(config, model, held, mesh)
-    traced |= tracing.playing(config, model, handed, local)
+    traced |= tracing.playing(sizes, model, handed, local)
     step = {name: _needs(each) for name, each in traced.items()}
 
     method, role, frozen = method_of(config), per_chip(held.role), per_chip(held.frozen)
@@ -47,7 +47,7 @@ def measure(config: Config, model: Transformer, mesh: Mesh, local: Mesh) -> dict
     acting = len(method.acting_roles(config))
     playing = stage + acting * per_chip(handed.role) + (0 if shared else per_chip(handed.frozen))
     in_transit = per_chip(sharding.abstract(mesh, handed.role))
-    caches = acting * per_chip(tracing.caches(config, model, local))
+    caches = acting * per_chip(tracing.caches(sizes, model, local))
     return phases | {
         "handover": Phase(playing, step=in_transit + _largest(handed)),
         "playing": Phase(playing, caches=caches, step=max(step["prefill"], step["decode"])),

@@ -9,8 +9,10 @@ from flax import traverse_util
 from jax.stages import Traced
 
 from comap_jax.config import method_of
-from comap_jax.core.harness import capacity
+from comap_jax.core.backends import ServerBackend
+from comap_jax.core.harness import Harness, capacity
 from comap_jax.data.batches import make_batch
+from comap_jax.envs import make_env
 from comap_jax.inference import cache, decoding, engine
 from comap_jax.model import huggingface, roles, sharding
 from comap_jax.model.architecture import Architecture
@@ -70,15 +72,23 @@ def training(config: Config, model: Transformer, held: Weights, mesh: AnyMesh) -
         return traced | {"update": steps.update.trace(optimizer, role, state, role, 0.0)}
 
 
-def caches(config: Config, model: Transformer, mesh: AnyMesh) -> cache.Cache:
+def engine_capacity(config: Config) -> engine.Capacity:
+    """The method says how far it widens the context, in the tokens of a stand-in tokenizer."""
+    harness = Harness(config, make_env("household"), ServerBackend(config.model))
+    return capacity(config, extra_context=method_of(config)(harness).harness.extra_context)
+
+
+def caches(sizes: engine.Capacity, model: Transformer, mesh: AnyMesh) -> cache.Cache:
     """One role's."""
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-        return cache.shapes(model, config.rollout.slots, config.prompt.context_length, mesh)
+        return cache.shapes(model, sizes.slots, sizes.length, mesh)
 
 
-def playing(config: Config, model: Transformer, held: Weights, mesh: AnyMesh) -> dict[str, Traced]:
+def playing(
+    sizes: engine.Capacity, model: Transformer, held: Weights, mesh: AnyMesh
+) -> dict[str, Traced]:
     """Prefill and decoding, on full batches."""
-    sizes, inputs = capacity(config), (model, held.frozen | held.role, caches(config, model, mesh))
+    inputs = model, held.frozen | held.role, caches(sizes, model, mesh)
     tokens, rows = np.zeros((sizes.rows, sizes.chunk), np.int32), np.zeros(sizes.rows, np.int32)
     cursors, stops = engine.cursors([], sizes.rows, sizes), np.zeros(2, np.int32)
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
