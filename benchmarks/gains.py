@@ -34,13 +34,13 @@ def main() -> None:
     parser.add_argument("workdirs", nargs="+", type=Workdir)
     methods = collections.defaultdict(list)
     for workdir in parser.parse_args().workdirs:
-        settings = workdir.read_config().eval
-        if settings.stages != "every" and settings.splits != ("tuning",):
+        config = workdir.read_config()
+        if config["eval.stages"] != "every" and config["eval.splits"] != ("tuning",):
             parser.error(f"{workdir.path} has eval.stages=last, so no figures of its warm start.")
         methods[workdir.path.parent.name].append(workdir)
 
     for method, runs in methods.items():
-        splits = runs[0].read_config().eval.splits
+        splits = runs[0].read_config()["eval.splits"]
         print(method)
         for split in splits:
             before, after = (outcomes(runs, stage, [split]).mean() for stage in (0, -1))

@@ -7,11 +7,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from comap_jax.config import KEYS
+from comap_jax.config import default_config
 from comap_jax.workdir import Workdir
 from tests.runs import SMOKE
 
-USUAL = KEYS["rounds.count"].default
+USUAL = default_config().rounds.count
 
 
 def peak_megabytes(process: subprocess.Popen[bytes]) -> float:

@@ -15,7 +15,7 @@ from comap_jax.data.episodes import Episode, Step
 from comap_jax.data.tasks import fixed_subset, seed_of
 from comap_jax.envs import Game
 from comap_jax.evaluation.metrics import task_metrics
-from comap_jax.main import config_from
+from comap_jax.main import subject_of
 from comap_jax.runner import inputs
 
 
@@ -23,8 +23,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--config", required=True)
     parser.add_argument("--split", default="tuning")
+    parser.set_defaults(mode="train", workdir=None)
     args, rest = parser.parse_known_args()
-    config = config_from(args.config, rest)
+    (config,) = subject_of(args, rest)
 
     def play(task: str) -> Episode:
         rng = random.Random(seed_of(config.seed, task))

@@ -1,11 +1,11 @@
-import re
 import runpy
 from pathlib import Path
 
 import pytest
 
-from comap_jax import configs
-from comap_jax.config import KEYS, differences, parse_value, resolve
+from comap_jax import configs, methods
+from comap_jax.config import differences, resolve
+from comap_jax.types import Flag, flatten
 
 
 @pytest.mark.parametrize(
@@ -19,11 +19,12 @@ from comap_jax.config import KEYS, differences, parse_value, resolve
         ("prompt.thoughts", "False", False),
         ("method.eta", "1", 1.0),
         ("method.eta", "1e-3", 0.001),
-        ("env.data_dir", "2024", "2024"),
+        ("model.revision", "2024", "2024"),
+        ("env.data_dir", "2024", str(Path("2024").resolve())),
     ],
 )
 def test_values_as_people_type_them(key, typed, value):
-    assert repr(resolve({key: parse_value(key, typed)})[key]) == repr(value)
+    assert repr(resolve({key: Flag(typed)}).values[key]) == repr(value)
 
 
 def test_only_keys_that_define_a_run_make_it_another():
@@ -44,16 +45,18 @@ def test_the_keys_of_other_methods_do_not_make_it_another():
 @pytest.mark.parametrize("name", configs.shipped())
 def test_shipped_configs_are_valid(name):
     config = runpy.run_path(str(configs.shipped()[name]))["get_config"]()
-    assert resolve(config).to_dict() == config.to_dict()
-
-
-def test_the_manual_lists_every_key_with_its_default():
-    manual = (Path(__file__).parents[1] / "docs/configuration.md").read_text(encoding="utf-8")
-    listed = dict(re.findall(r"^\| `([\w.]+)`†? \| `(.+?)` \|", manual, re.MULTILINE))
-    assert listed == {name: repr(key.default) for name, key in KEYS.items()}
+    assert resolve(config).values == dict(flatten(config))
 
 
 @pytest.mark.parametrize("name", ["comap", "proplay"])
 def test_an_embedders_folder_may_move_whatever_the_method(name):
     stored, new = (resolve({"method.name": name, "proplay.embedder": f}) for f in ("/a", "/b"))
     assert differences(stored, new) == []
+
+
+@pytest.mark.parametrize("name", sorted({*methods.names()} - {"comap"}))
+def test_comaps_keys_define_no_other_methods_run(name):
+    changed = {"rounds.count": 1, "method.alpha": 0.5, "reflection_init.episodes": 1}
+    changed |= {"returns.discount": 0.5, "warm_start.probes": 1}
+    assert len(differences(resolve(), resolve(changed))) == len(changed)
+    assert not differences(resolve({"method.name": name}), resolve({"method.name": name}, changed))

@@ -9,10 +9,9 @@ import traceback
 
 import pytest
 
-from comap_jax.openai_client import ChatServer
-from comap_jax.openai_client import Completion
 from comap_jax.endpoint import MAX_BYTES, unproxied
 from comap_jax.errors import EnvFault, UserError
+from comap_jax.openai_client import ChatServer, Completion
 from tests.servers import (
     DROP,
     HANG,

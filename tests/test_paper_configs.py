@@ -4,9 +4,10 @@ import math
 
 import pytest
 
-from comap_jax.config import flatten, resolve
+from comap_jax.config import resolve
 from comap_jax.configs import alfworld_qwen3_4b, alfworld_qwen3_8b
 from comap_jax.main import main
+from comap_jax.types import flatten
 from tests.checkpoints import save_random_qwen3
 from tests.runs import results
 
@@ -45,7 +46,7 @@ LESS = {
 def test_they_hold_the_papers_settings(module, size):
     config = resolve(module.get_config())
     assert config.model.name == f"Qwen/Qwen3-{size}"
-    assert {key: config[key] for key, _ in flatten(PAPER)} == dict(flatten(PAPER))
+    assert {key: config.values[key] for key, _ in flatten(PAPER)} == dict(flatten(PAPER))
 
 
 def test_they_differ_only_in_the_model():

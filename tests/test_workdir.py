@@ -6,21 +6,24 @@ import time
 
 import pytest
 
-from comap_jax.storage import folders
-from comap_jax.storage import log as journal
 from comap_jax import storage
 from comap_jax.config import resolve
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.errors import UserError
 from comap_jax.main import main
 from comap_jax.runner import inputs
+from comap_jax.runner.stored import origin
+from comap_jax.storage import folders, log
 from comap_jax.workdir import Workdir
 from tests.cloud_storage import name_of, stand_in
+from tests.stored_runs import store
+
+ETO = {"method.name": "eto"}
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(journal, "PAUSE_SECONDS", 0.1)
+    monkeypatch.setattr(log, "PAUSE_SECONDS", 0.1)
 
 
 @pytest.fixture(params=["disk", "bucket"])
@@ -45,7 +48,7 @@ def eventually(condition):
 
 
 def test_rows_are_stored_with_the_results_and_at_an_interrupt(workdir):
-    with pytest.raises(KeyboardInterrupt), workdir.claim():
+    with pytest.raises(KeyboardInterrupt), workdir.lock():
         workdir.log({"stage": "a", "step": 0})
         workdir.write_results({"stages": ["a"]})
         assert stored_steps(workdir) == [0]
@@ -60,7 +63,7 @@ def test_a_resumed_run_logs_nothing_twice(workdir):
     text = "".join(json.dumps({"format_version": 1, **row}) + "\n" for row in rows)
     storage.replace(workdir.path / "metrics.jsonl", f'{text}{{"cut sh'.encode())
     workdir.write_results({"stages": ["a"]})
-    with workdir.claim():
+    with workdir.lock():
         workdir.forget_unfinished()
         workdir.log(rows[1])
     assert (workdir.path / "metrics.jsonl").read_text() == text
@@ -68,25 +71,25 @@ def test_a_resumed_run_logs_nothing_twice(workdir):
 
 def test_rows_add_to_those_of_other_processes(workdir):
     for step, writer in enumerate([workdir, Workdir(workdir.path), workdir]):
-        with writer.claim():
+        with writer.lock():
             writer.log({"step": step})
     assert stored_steps(workdir) == [0, 1, 2]
 
 
 def test_rows_reach_the_bucket_during_a_run_with_pauses_between_uploads(remote, monkeypatch):
-    monkeypatch.setattr(journal, "UPLOAD_SECONDS", 0.01)
-    with remote.claim():
+    monkeypatch.setattr(log, "UPLOAD_SECONDS", 0.01)
+    with remote.lock():
         for step in range(100):
             remote.log({"step": step})
             time.sleep(0.003)
         assert eventually(lambda: stored_steps(remote) == list(range(100)))
     name = name_of(remote.path / "metrics.jsonl")
     times = [when for written, when in stand_in().writes if written == name]
-    assert min(b - a for a, b in itertools.pairwise(times)) >= journal.PAUSE_SECONDS
+    assert min(b - a for a, b in itertools.pairwise(times)) >= log.PAUSE_SECONDS
 
 
 def test_a_stage_is_not_finished_without_its_rows(remote):
-    with remote.claim():
+    with remote.lock():
         remote.log({"step": 0})
         stand_in().refused.add(name := name_of(remote.path / "metrics.jsonl"))
         with pytest.raises(OSError, match=r"metrics\.jsonl"):
@@ -129,24 +132,22 @@ def test_the_tokenizer_comes_back(workdir):
 def test_progress_that_is_not_a_runs_is_left_alone(workdir):
     storage.replace(workdir.progress / "notes.txt", b"mine")
     with pytest.raises(UserError, match="overwrite its progress"):
-        workdir.check_usable(resolve({}))
+        workdir.check_empty()
 
 
-@pytest.mark.parametrize(("suffix", "stage"), [("/", "b"), ("/checkpoints/a", "a")])
+@pytest.mark.parametrize(
+    ("suffix", "stage"), [("/", "round_1"), ("/checkpoints/warm_start", "warm_start")]
+)
 def test_init_from(workdir, suffix, stage):
-    workdir.write_manifest({"config": resolve({}).to_dict()})
-    workdir.write_results({"stages": ["a", "b"]})
-    config = resolve(inputs.with_absolute_paths({"init_from": f"{workdir.path}{suffix}"}))
-    earlier, found = inputs.origin(config)
-    assert (earlier.path, found) == (workdir.path, stage)
+    store(workdir.path, settings=ETO, stages=["warm_start", "round_1"])
+    found = origin(resolve(ETO, {"init_from": f"{workdir.path}{suffix}"}))
+    assert (found.workdir.path, found.start.stage) == (workdir.path, stage)
 
 
 def test_episodes_serve_as_demonstrations(workdir):
     episodes = [Episode("t", True, 1.0, "a room\u2028é", (Step("look", "a desk\r\n"),))] * 2
     workdir.write_lines(path := workdir.episodes("a", "tuning"), map(Episode.to_json, episodes))
-    config = resolve(
-        inputs.with_absolute_paths({"data.demonstrations": str(path)}), {"data.unlisted": True}
-    )
+    config = resolve({"data.demonstrations": str(path), "data.unlisted": True})
     assert inputs.read_demonstrations(config) == episodes
 
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from benchmarks.speed import summary
 from benchmarks.speed.protocol import Workload
 from comap_jax import UserError
-from comap_jax.config import DTYPES
 
 ROOT = Path(__file__).parents[2]
 SIDES = (
@@ -96,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a hub id or a folder")
     add("--random-weights", action="store_true", help="use only the model's shapes and tokenizer")
-    add("--dtype", default="float32", choices=DTYPES)
+    add("--dtype", default="float32", choices=("float32", "bfloat16"))
     add("--remat", action="store_true", help="recompute layers for their gradients, on all sides")
     add("--episodes", default=6, type=int, choices=range(1, 257), metavar="1..256")
     sides = SIDES + ON_REQUEST

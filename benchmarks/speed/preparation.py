@@ -8,8 +8,8 @@ import transformers
 from benchmarks.speed import games, weights
 from benchmarks.speed.protocol import Workload
 from benchmarks.speed.workload import CONFIG, Games
+from comap_jax.config import method_of
 from comap_jax.data.chat import Chat
-from comap_jax.methods.comap.train import ROLES
 from comap_jax.model import huggingface
 
 REPEATS = 2
@@ -26,7 +26,8 @@ def build(args: argparse.Namespace, output: Path, threads: int) -> Workload:
     checkpoint = huggingface.locate(str(model))
     recorded = Games(env, Chat(transformers.AutoTokenizer.from_pretrained(checkpoint.folder)))
     rank, method = CONFIG.model.lora_rank, CONFIG.method
-    adapters = weights.adapters(checkpoint.arch, ROLES, rank, scratch / "adapters.safetensors")
+    roles = method_of(CONFIG).roles(CONFIG)
+    adapters = weights.adapters(checkpoint.arch, roles, rank, scratch / "adapters.safetensors")
     return Workload(
         model=str(checkpoint.folder),
         dtype=args.dtype,
@@ -45,9 +46,9 @@ def build(args: argparse.Namespace, output: Path, threads: int) -> Workload:
                 "lora_rank": rank,
                 "lora_alpha": CONFIG.model.lora_alpha,
                 "remat": args.remat,
-                **{key: method[key] for key in ("alpha", "beta", "eta")},
+                **{key: getattr(method, key) for key in ("alpha", "beta", "eta")},
             },
-            "lessons": recorded.training(CONFIG.rounds.policy.batch_size),
+            "examples": recorded.training(CONFIG.rounds.policy.batch_size),
             "repeats": REPEATS,
         },
     )

@@ -39,7 +39,7 @@ class Workload(TypedDict):
     decoding: dict[str, Any]
     """`model` (a Qwen3 folder), `prompts` of one length, `tokens` to generate, and `repeats`."""
     training: dict[str, Any]
-    """`adapters` (a safetensors file), `settings`, `repeats`, and each role's `lessons`."""
+    """`adapters` (a safetensors file), `settings`, `repeats`, and each role's `examples`."""
 
 
 class Result(TypedDict):

@@ -5,7 +5,7 @@ for all sides. Each reply is as long as the recorded text that it stands for.
 """
 
 import itertools
-import random
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,18 +13,23 @@ import numpy as np
 
 from benchmarks.speed.protocol import Decision, Request
 from comap_jax.config import resolve
+from comap_jax.core import (
+    POLICY,
+    WORLD_MODEL,
+    Harness,
+    History,
+    Policy,
+    Reflector,
+    Response,
+    WorldModel,
+)
 from comap_jax.data.chat import Chat
 from comap_jax.data.demonstrations import demonstrate
 from comap_jax.data.episodes import Step
-from comap_jax.data.prompt_builder import History
-from comap_jax.data.prompt_builder import PromptBuilder
-from comap_jax.data.prompt_builder import Response
 from comap_jax.envs import Environment
-from comap_jax.methods.comap import agent, prompts
-from comap_jax.methods.comap.agent import POLICY, WORLD_MODEL
-from comap_jax.methods.comap.rollouts import Experience
+from comap_jax.methods.comap import Comap
 from comap_jax.methods.comap.labels import Label
-from comap_jax.methods.comap.lessons import ComapExamples
+from comap_jax.methods.comap.rollouts import LabelledTransition
 
 SHORTEST, LONGEST = 10, 40
 """Steps in a history."""
@@ -38,9 +43,8 @@ class Games:
     """Recorded episodes, as one tokenizer reads them."""
 
     def __init__(self, env: Environment, chat: Chat) -> None:
-        self._transcript = PromptBuilder(
-            chat, env, CONFIG.prompt, prompts.longest_branch(chat, CONFIG)
-        )
+        self._method = Comap(Harness(CONFIG, env, types.SimpleNamespace(chat=chat)))
+        self._prompts = self._method.prompts
 
     def acting(self, episodes: int, repeats: int) -> list[list[Decision]]:
         """The episodes are spread evenly over the lengths, and each takes a step per repeat."""
@@ -58,33 +62,43 @@ class Games:
         """One update for each role: consecutive steps, midway between the two lengths."""
         start = (SHORTEST + LONGEST - steps) // 2
         replay = next(r for r in self._replays() if len(r) >= start + steps)
-        played = [self._experience(*step) for step in replay[start : start + steps]]
-        write = ComapExamples(self._transcript, CONFIG.method, random.Random(0))
-        writers = {POLICY: write.for_policy, WORLD_MODEL: write.for_world_model}
+        played = [self._transition(*step) for step in replay[start : start + steps]]
+        examples = self._method.new_examples()
+        builders = {POLICY: examples.for_policy, WORLD_MODEL: examples.for_world_model}
         return {
-            role: [[example._asdict() for example in lesson(step)] for step in played]
-            for role, lesson in writers.items()
+            role: [[example._asdict() for example in build(step)] for step in played]
+            for role, build in builders.items()
         }
 
     def _replays(self) -> Iterator[Replay]:
-        env = self._transcript.env
+        env = self._prompts.env
         for seed, task in enumerate(itertools.cycle(env.tasks("tuning"))):
-            yield list(self._transcript.replay(demonstrate(env, task, LONGEST + 1, _NOISE, seed)))
+            yield list(self._prompts.replay(demonstrate(env, task, LONGEST + 1, _NOISE, seed)))
 
     def _decision(self, history: History, action: Response, step: Step) -> Decision:
-        chat, state = self._transcript.chat, self._transcript.observe(step.observation)
+        state = self._prompts.encode_observation(step.observation)
         calls = (
             (POLICY, (), action.tokens),
-            (WORLD_MODEL, prompts.imagine(chat, action.tokens), state),
-            (POLICY, prompts.reflect(chat, action.tokens, state), action.tokens),
+            (WORLD_MODEL, WorldModel(self._prompts).branch(action.tokens), state),
+            (POLICY, Reflector(Policy(self._prompts)).branch(action.tokens, state), action.tokens),
         )
         return [
             Request(role=role, prompt=[*history.tokens, *branch], tokens=len(reply) + 1)
             for role, branch, reply in calls
         ]
 
-    def _experience(self, history: History, action: Response, step: Step) -> Experience:
+    def _transition(self, history: History, action: Response, step: Step) -> LabelledTransition:
         """A kept draft and an exact prediction: a peer then needs only one row for each role."""
-        real, state = step.observation, self._transcript.observe(step.observation)
-        decision, label = agent.Decision(action, state), Label(imitate=action)
-        return Experience(history, decision, real, 1.0, label, action, real, distill_along=state)
+        real, state = step.observation, self._prompts.encode_observation(step.observation)
+        return LabelledTransition(
+            history,
+            action,
+            state,
+            real,
+            1.0,
+            Label(imitate=action),
+            action,
+            real,
+            revised=False,
+            distill_along=state,
+        )

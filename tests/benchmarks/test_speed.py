@@ -36,5 +36,5 @@ def test_flops_by_hand():
     adapters = 2 * (2 * 48 + 2 * 32 + 3 * 40)
     frozen = 2 * (3 * matrices + 16 * 40)
     trained = 2 * (3 * adapters + 6 * 2 * 2 * 32)
-    lessons = [[Example("state", (1, 2), (3,), (4,))]]
-    assert training_flops(tiny.ARCH, 1, lessons) == 2 * frozen + 3 * trained
+    steps = [[Example("state", (1, 2), (3,), (4,))]]
+    assert training_flops(tiny.ARCH, 1, steps) == 2 * frozen + 3 * trained

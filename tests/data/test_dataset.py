@@ -16,10 +16,10 @@ from comap_jax.data.demonstrations import demonstrate, expert_demonstrations
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.envs import make_env
 from comap_jax.errors import UserError
-from comap_jax.main import config_from, main
+from comap_jax.main import main
 from comap_jax.runner.inputs import read_demonstrations
 from tests.cloud_storage import stand_in
-from tests.runs import files, lines
+from tests.runs import config_from, files, lines
 
 FEW = "--config.data.episodes=12"
 
@@ -94,7 +94,7 @@ def test_it_is_read_from_a_bucket(folder, env, episodes):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"format_version": 2, "episodes": None}, "format version 2; this release reads 1"),
+        ({"format_version": 2, "episodes": None}, "format version 2, and this release reads 1"),
         ({"env": "webshop"}, "episodes of webshop, but the run plays household"),
         ({"rules": "0"}, "another grammar"),
         ({"episodes": {"train": 4}}, "damaged"),
@@ -206,8 +206,8 @@ def test_a_smoke_warm_start_trains_on_a_dataset(build, tmp_path, monkeypatch):
         seen.extend(harness.demonstrations)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("comap_jax.core.harness.Harness.play", interrupt)
-    monkeypatch.setattr("comap_jax.runner.recorder.Ledger._hold_out", lambda *_: None)
+    monkeypatch.setattr("comap_jax.core.harness.Harness.rollout", interrupt)
+    monkeypatch.setattr("comap_jax.runner.recorder.RunRecorder._hold_out", lambda *_: None)
     source = f"--config.data.demonstrations={built.folder}"
     assert main(["--config=smoke", f"--workdir={tmp_path}/run", source]) == 128 + signal.SIGINT
     assert seen == built.episodes()

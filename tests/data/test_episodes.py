@@ -31,6 +31,7 @@ def test_files_as_people_save_them_read_the_same(tmp_path, form):
         (VERSION_1[:-9], "JSONDecodeError"),
         (VERSION_1.replace('version": 1', 'version": 2'), "format version 2"),
         (VERSION_1.replace('"action"', '"acton"'), "acton"),
+        (VERSION_1.replace('"revised": false', '"randon": true'), "`randon`, and no `random`"),
         (VERSION_1.replace('"Dust."', "3"), "must be text"),
         (VERSION_1.replace('"revised": false', '"random": "false"'), "true or false"),
         (VERSION_1.replace('"t/1"', '["x"]'), "`task_id` must be"),

@@ -8,8 +8,7 @@ import pytest
 
 from comap_jax.data.demonstrations import demonstrate
 from comap_jax.data.episodes import MAX_BYTES, Step, read_episodes
-from comap_jax.data.importing import formats
-from comap_jax.data.importing import files
+from comap_jax.data.importing import files, formats
 from comap_jax.data.importing.admission import training_episodes
 from comap_jax.data.importing.importer import import_entries
 from comap_jax.data.importing.records import Keys

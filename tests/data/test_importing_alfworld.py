@@ -7,8 +7,8 @@ import pytest
 
 from comap_jax.envs import make_env
 from comap_jax.errors import UserError
-from comap_jax.main import config_from
 from comap_jax.runner.inputs import read_demonstrations
+from tests.runs import config_from
 
 ETO_GAME = (
     "train/pick_and_place_simple-ToiletPaper-None-ToiletPaperHanger-406/"
@@ -101,7 +101,7 @@ def test_a_dataset_of_the_other_grammar_is_refused_and_translates_both_ways(buil
         read_demonstrations(config)
 
     new = build(old.folder, *on("new"))
-    config.data.demonstrations = str(new.folder)
+    config = config_from("smoke", [*on("new"), f"--config.data.demonstrations={new.folder}"])
     verbs = {step.action.split()[0] for e in read_demonstrations(config) for step in e.steps}
     assert "move" in verbs and "put" not in verbs
     assert build(new.folder, *on("old")).episodes() == old.episodes()

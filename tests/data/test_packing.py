@@ -12,12 +12,12 @@ def numbered_episodes(seed):
     """Each decision step has its own target token."""
     rng, episodes, count = random.Random(seed), [], 0
     for _ in range(30):
-        history, lessons = (1,), []
+        history, steps = (1,), []
         for _ in range(rng.randint(0, 9)):
             count += 1
-            lessons.append([Example("a", history, (2,) * rng.randint(0, 9), (100 + count,))])
+            steps.append([Example("a", history, (2,) * rng.randint(0, 9), (100 + count,))])
             history += (3,) * rng.randint(1, 4)
-        episodes.append(lessons)
+        episodes.append(steps)
     return episodes, count
 
 
@@ -66,10 +66,10 @@ def test_a_stop_token_is_learned_even_if_it_is_the_padding_id():
 
 def test_signed_values_follow_their_targets_and_leave_the_weights_alone():
     terms_and_values = ("a", -3.0), ("b", 0.5), ("a", 3.0)
-    lessons = [
+    steps = [
         [Example(t, (1,), (), (4 + i,) * 2, value=v)] for i, (t, v) in enumerate(terms_and_values)
     ]
-    (update,) = Packer(1, 8, ("a", "b")).exact([lessons], 3)
+    (update,) = Packer(1, 8, ("a", "b")).exact([steps], 3)
     (batch,) = update.batches
     assert dict(zip(batch.targets[0], batch.values[0], strict=True)) == {4: -3, 5: 0.5, 6: 3, 0: 0}
     assert batch.weights["a"].tolist() == [[0.25] * 4 + [0] * 4]

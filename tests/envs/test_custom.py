@@ -12,12 +12,12 @@ from pathlib import Path
 import pytest
 
 from comap_jax import load_agent, make_env
+from comap_jax.config import resolve
 from comap_jax.data.episodes import read_episodes
 from comap_jax.envs import Outcome
 from comap_jax.envs.tuning import with_tuning
 from comap_jax.errors import EnvFault, UserError
 from comap_jax.main import main
-from comap_jax.runner.inputs import with_absolute_paths
 from tests.envs.conformance import Conformance
 from tests.runs import SMOKE, results
 
@@ -136,9 +136,9 @@ def test_a_module_may_be_in_a_package_and_saved_on_windows(tmp_path):
 
 def test_a_run_stores_where_its_module_is(tmp_path):
     shutil.copy(EXAMPLES / "switchboard.py", "mine.py")
-    assert with_absolute_paths({"env.name": "mine:Switchboard"})["env.code_dir"] == str(tmp_path)
+    assert resolve({"env.name": "mine:Switchboard"}).env.code_dir == str(tmp_path)
     given = {"env.name": "mine:Switchboard", "env.code_dir": "code"}
-    assert with_absolute_paths(given)["env.code_dir"] == str(tmp_path / "code")
+    assert resolve(given).env.code_dir == str(tmp_path / "code")
 
 
 def test_a_module_that_has_moved_is_found_in_the_current_folder():

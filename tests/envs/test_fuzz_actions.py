@@ -77,17 +77,17 @@ def fuzz_science(seed):
     assert science.unordered(said) == science.unordered(said.replace(",", ";"))
 
 
-def fuzz_reply(transcript, seed):
-    rng, chat = random.Random(seed), transcript.chat
+def fuzz_reply(prompts, seed):
+    rng, chat = random.Random(seed), prompts.chat
     said = babble(rng, ["Thought: Go on.\nAction: right", "Action:\n left\nwait", "walk"])
     tokens = list(chat.encode(said.encode(errors="replace").decode()[:60]))
     for _ in range(rng.choice([0, 0, 3])):
         tokens.insert(rng.randint(0, len(tokens)), rng.choice(chat.to_agent + chat.encode("中🙂")))
-    reply, span = transcript.parse(tuple(tokens)), transcript.action_slice(tuple(tokens))
+    reply, span = prompts.parse(tuple(tokens)), prompts.action_slice(tuple(tokens))
     assert reply.tokens == tuple(tokens) and "\n" not in reply.action
     if reply.action:
         assert 0 <= span.start < span.stop <= len(tokens), ascii(said)
-        assert reply.action in transcript.env.command(chat.decode(reply.tokens[span])), ascii(said)
+        assert reply.action in prompts.env.command(chat.decode(reply.tokens[span])), ascii(said)
 
 
 @pytest.fixture(params=["household", "alfworld", "webshop", "toolbench"])
@@ -130,10 +130,10 @@ def test_scienceworld_reads_any_text():
 
 @pytest.mark.parametrize("thoughts", [False, True])
 def test_any_tokens_are_a_reply_whose_slice_holds_the_action(thoughts):
-    transcript = scripted.agent(**{"prompt.thoughts": thoughts}).transcript
-    transcript = dataclasses.replace(transcript, env=scripted.Corridors())  # It only tidies spaces.
+    prompts = scripted.agent(**{"prompt.thoughts": thoughts}).prompts
+    prompts = dataclasses.replace(prompts, env=scripted.Corridors())  # It only tidies spaces.
     for seed in range(300):
-        fuzz_reply(transcript, seed)
+        fuzz_reply(prompts, seed)
 
 
 def test_the_expert_reads_past_a_long_action(household):

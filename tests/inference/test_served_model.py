@@ -8,12 +8,12 @@ import threading
 
 import pytest
 
+from comap_jax import methods
 from comap_jax.config import differences, resolve
+from comap_jax.core.backends import ServerBackend
+from comap_jax.core.harness import Harness, Progress
 from comap_jax.errors import Stopped, UserError
 from comap_jax.inference.server import REASONING_TOKENS, ServedModel
-from comap_jax.methods import method_class
-from comap_jax.core.harness import Progress
-from comap_jax.core.backends import ServedHarness
 from comap_jax.training import stopping
 from tests import scripted
 from tests.servers import DROP, HANG, Response, ScriptedChat, completion, failure, record_pauses
@@ -23,9 +23,9 @@ SERVED = {"method.name": "react", "model.name": "scripted", "model.url": "http:/
 
 def evaluate(server, folder=None, tasks=1, workers=0, **model):
     config = resolve(SERVED, {"model": {"url": server.url, **model}})
-    served = ServedHarness(config, scripted.Corridors(workers=workers), ())
+    served = Harness(config, scripted.Corridors(workers=workers), ServerBackend(config.model))
     served.progress = Progress(folder and folder / f"evaluation-{tasks}")
-    return method_class("react")(served).evaluate({}, "tuning", served.env.tasks("tuning")[:tasks])
+    return methods.load("react")(served).evaluate({}, "tuning", served.env.tasks("tuning")[:tasks])
 
 
 def test_passing_failures_are_retried_and_the_servers_counts_are_the_costs(monkeypatch):
@@ -170,7 +170,7 @@ def test_a_kept_reply_that_cannot_be_read_is_named(old, new, message, tmp_path):
     ("settings", "message"),
     [
         *(({"method.name": m}, f"^{m} trains") for m in ("comap", "sft", "iwm", "wkm", "itp_r")),
-        ({"method.name": "rap", "prompting.world_model": "trained"}, "nothing is trained"),
+        ({"method.name": "rap", "prompting.world_model": "trained"}, "^rap trains its world_model"),
         ({"init_from": "runs/a"}, "leave out init_from"),
         ({"model.options": "top_k=3"}, "must be a JSON object"),
         ({"model.options": '{"stream": true}'}, "may not set 'stream'"),

@@ -10,10 +10,11 @@ import pytest
 
 from comap_jax.launching import files
 from comap_jax.launching.__main__ import main
-from comap_jax.main import config_from
 from comap_jax.workdir import Workdir
 from tests.launch.stage import ROOT
 from tests.launch.test_options import NEEDED
+from tests.runs import config_from
+from tests.stored_runs import manifest_of
 
 REAL = f"--python={sys.executable}"
 SCIENCE = ["--config=scienceworld_cpu", "--workdir=gs://bucket/a"]
@@ -108,19 +109,21 @@ def test_a_missing_extra_is_named(ask, monkeypatch):
 def test_a_resume_reads_the_stored_config_and_names_its_server_to_the_hosts(ask):
     keys = "env.name=agentgym", "env.game=webshop", "env.url=http://gym.test"
     config = config_from("smoke", [f"--config.{key}" for key in keys])
-    Workdir("run").write_manifest({"config": config.to_dict()})
+    Workdir("run").write_manifest(manifest_of(config))
     assert ask("tpu", keys[2], run=["--workdir=run"]) == {
         "extras": ["webshop"],
         "overrides": [f"--config.{keys[2]}"],
     }
 
 
+@pytest.mark.slow
 def test_a_slice_gets_java(stage):
     assert stage.launch("tpu.sh", *NEEDED["tpu.sh"], REAL, "--poll=0.1", run=SCIENCE)[0] == 0
     assert len(stage.calls("apt-get", "install", "default-jre-headless", log="installs")) == 2
     assert len(stage.calls("uv", ".[tpu,gcs,scienceworld]", log="installs")) == 2
 
 
+@pytest.mark.slow
 def test_a_slice_gets_the_catalogue_and_its_tagger(stage, shop):
     run = ["--config=webshop_cpu", "--workdir=gs://bucket/a", f"--config.env.data_dir={shop}"]
     assert stage.launch("tpu.sh", *NEEDED["tpu.sh"], REAL, "--poll=0.1", run=run)[0] == 0
@@ -132,6 +135,7 @@ def test_a_slice_gets_the_catalogue_and_its_tagger(stage, shop):
     assert len(os.listdir(shop)) == 2
 
 
+@pytest.mark.slow
 def test_an_image_is_built_with_java_or_checked_for_it(stage):
     assert stage.launch("gke.sh", *NEEDED["gke.sh"], REAL, run=SCIENCE)[0] == 0
     (build,) = stage.calls(

@@ -119,10 +119,12 @@ def test_random_qwen3_in_bfloat16(tmp_path):
     assert_bfloat16_parity(save_random_qwen3(tmp_path, dtype="bfloat16"), RANDOM_PROMPTS[0])
 
 
+@pytest.mark.slow
 def test_smollm2_in_float32(smollm2):
     assert_float32_parity(*smollm2)
 
 
+@pytest.mark.slow
 def test_smollm2_in_bfloat16(smollm2):
     folder, prompts = smollm2
     assert_bfloat16_parity(folder, prompts[0])

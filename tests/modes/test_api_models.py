@@ -4,9 +4,8 @@ import itertools
 
 import pytest
 
-from comap_jax.config import PROMPTING
 from comap_jax.main import main
-from tests import llama_server
+from tests import llama_server, prompted
 from tests.runs import files, outcome, results
 from tests.servers import ScriptedChat, completion, failure
 
@@ -73,7 +72,7 @@ def test_a_mistake_is_named_before_the_workdir_holds_a_run(server, message, tmp_
     assert not (tmp_path / "config.json").exists()
 
 
-@pytest.mark.parametrize("name", PROMPTING)
+@pytest.mark.parametrize("name", prompted.METHODS)
 def test_each_method_plays_on_llama_server(name, llama, tmp_path):
     before = llama_server.generated_tokens(llama, KEY)
     assert run(tmp_path, f"{llama}/v1", f"method.name={name}") == 0

@@ -12,22 +12,22 @@ import pytest
 from markdown_it import MarkdownIt
 from scipy import stats
 
-from comap_jax import storage
-from comap_jax.config import ABLATIONS, METHODS, resolve
+from comap_jax import methods, storage
+from comap_jax.config import resolve
 from comap_jax.evaluation.comparison import grid, runs, sweeps, writing
 from comap_jax.main import main
-from comap_jax.methods import method_class
+from comap_jax.runner.stored import read_plan
 from comap_jax.workdir import Workdir
 from tests.cloud_storage import stand_in
 from tests.runs import results
-from tests.stored_runs import TRAINING, store
+from tests.stored_runs import TRAINING, store, to_version_1
 
 COMAP = {"method.name": "comap"}
 HOSTILE = "=1+1;@x $\\frac$ \\input{a}%#&~^ *b* _c_ `d` <i>e</i> [f](g) a|b --\n\x1b[2J [/red] é"
 
 
 def compared(*folders, reference=None):
-    return grid.compare(runs.find(map(str, folders)), reference)
+    return grid.compare(runs.find(map(str, folders), read_plan), reference)
 
 
 def rows(*folders, reference=None):
@@ -52,6 +52,12 @@ def test_seeds_are_averaged(tmp_path):
     assert (line["seeds"], line["interval_over"]) == ("0 1", "tasks and seeds")
     assert float(line["success"]) == float(line["mean_reward"]) == 0.5
     assert (float(line["training_env_steps"]), float(line["acting_env_steps"])) == (40, 3)
+
+
+def test_the_keys_of_another_method_keep_no_seeds_apart(tmp_path):
+    a = store(tmp_path / "a")
+    b = store(tmp_path / "b", settings={"seed": 1, "rounds.count": 1, "method.alpha": 0.5})
+    assert rows(a, b)["sft"]["seeds"] == rows(a, to_version_1(b))["sft"]["seeds"] == "0 1"
 
 
 def test_differences_pair_tasks_by_id(tmp_path):
@@ -91,7 +97,7 @@ def test_prompting_rows_show_their_server_and_their_examples(tmp_path):
     served = {"method.name": "react", "model.name": "m", "model.url": "http://127.0.0.1:1/v1"}
     rap = {"method.name": "rap", "model.name": "m", "prompting.examples": 5}
     found = rows(react, store(tmp_path / "b", settings=served), store(tmp_path / "c", settings=rap))
-    assert list(found) == ["react, m", "rap, m, prompting.examples=5", "react, m on a server"]
+    assert list(found) == ["rap, m, prompting.examples=5", "react, m", "react, m on a server"]
 
 
 def test_a_row_spans_environments_and_is_paired_within_its_model(tmp_path):
@@ -129,7 +135,7 @@ def test_the_refining_methods_warm_start_is_the_same_whichever_trained_it(tmp_pa
 
     heirs = heir("grpo"), heir("eto"), heir("failure_agent", **{"dpo.beta": 0.3})
     assert set(rows(*heirs)) == {"grpo", "eto", "failure_agent"}
-    (other,) = runs.find([heir("gigpo", **{"data.noise": 0.3})]).runs
+    (other,) = runs.find([heir("gigpo", **{"data.noise": 0.3})], read_plan).runs
     assert other.settings["init_from"] == "warm_start of a run with data.noise=0.3"
 
 
@@ -236,24 +242,24 @@ def test_unfinished_runs_are_named_and_left_out(tmp_path, refusal):
     assert begun in refusal(begun)
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_the_last_stage_is_the_methods_own(name):
-    variants = [{}]
-    if name == "comap":
-        variants += [{"rounds.count": 0, "method.ablations": (a,)} for a in ABLATIONS]
+@pytest.mark.parametrize("name", methods.names())
+def test_a_run_is_finished_with_its_methods_last_stage_alone(tmp_path, name):
+    method = methods.load(name)
+    variants = [{}, *({"rounds.count": 0, "method.ablations": (a,)} for a in method.ablations)]
     for variant in variants:
-        config = resolve({"method.name": name}, variant)
-        stages = method_class(name).stages(config)
-        assert [stage for stage in stages if runs.is_last(stage, config)] == stages[-1:]
+        stages = method.stages(resolve(settings := {"method.name": name, **variant}))
+        for count in {max(len(stages) - 1, 1), len(stages)}:
+            run = store(tmp_path, settings=settings, stages=stages[:count])
+            assert len(runs.find([run], read_plan).runs) == (count == len(stages))
+            assert len(runs.find([to_version_1(run)], read_plan).runs) == (count == len(stages))
 
 
 def test_a_run_of_the_first_release(tmp_path):
     old = store(tmp_path / "old", settings=COMAP | {"init_from": "/gone"})
-    stored, manifest = results(tmp_path / "old"), Workdir(old).read_manifest()
+    stored = results(tmp_path / "old")
     del stored["success_means"], stored["evaluations"][0]["acting_costs"]
-    del manifest["config"]["method"]["ablations"], manifest["config"]["env"]["game"]
     Workdir(old).write_results(stored)
-    Workdir(old).write_manifest(manifest)
+    to_version_1(old, without=("method.ablations", "env.game"))
     line = rows(old, store(tmp_path / "new"))["comap, init_from=/gone"]
     assert (line["success"], line["acting_env_steps"]) == ("0.5", "")
     assert "40 or more" in writing.markdown(compared(old))

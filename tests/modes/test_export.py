@@ -16,10 +16,10 @@ import torch
 import transformers
 
 import comap_jax
+from comap_jax import methods
 from comap_jax.config import resolve
 from comap_jax.data.chat import Chat
 from comap_jax.main import main
-from comap_jax.methods import method_class
 from comap_jax.model import export, huggingface, roles, scratch
 from comap_jax.model.transformer import Transformer, head_logit, logits
 from comap_jax.runner import inputs
@@ -29,6 +29,7 @@ from tests.checkpoints import save_random_llama, save_random_qwen3
 from tests.model.test_parity import LLAMA3_ROPE, reference, reference_logits
 from tests.runs import files
 from tests.scripted import ENV
+from tests.stored_runs import manifest_of
 from tests.tiny import causal
 
 ROLES = "policy", "world_model"
@@ -80,22 +81,22 @@ def finished_run(path, base, rank, dtype="float32", method="comap"):
     workdir, checkpoint = Workdir(path), huggingface.locate(str(base))
     frozen, start = roles.split(huggingface.read_params(checkpoint, dtype), rank, seed=0)
     rng = np.random.default_rng(0)
-    state = {
+    params = {
         role: jax.tree.map(
             lambda x: jnp.asarray(np.asarray(x) + rng.normal(0, 0.05, x.shape)), start
         )
-        for role in method_class(method).roles(config)
+        for role in methods.load(method).roles(config)
     }
     sources = {"model_revision": None, "fingerprints": inputs.model_fingerprint(config)}
-    workdir.write_manifest({"config": config.to_dict(), **sources})
+    workdir.write_manifest(manifest_of(config) | sources)
     workdir.write_results({"stages": ["warm_start"]})
-    checkpoints.save(workdir.checkpoint("warm_start"), jax.tree.map(in_shards, state))
+    checkpoints.save(workdir.checkpoint("warm_start"), jax.tree.map(in_shards, params))
     if (base / "tokenizer_config.json").exists():
         transformers.AutoTokenizer.from_pretrained(base).save_pretrained(workdir.tokenizer)
     else:
         scratch.build_tokenizer([], []).save_pretrained(workdir.tokenizer)
     model = Transformer(checkpoint.arch, lora_scale=config.model.lora_alpha / max(rank, 1))
-    return {role: ours(model, {**frozen, **state[role]}) for role in state}
+    return {role: ours(model, {**frozen, **params[role]}) for role in params}
 
 
 @pytest.fixture(scope="module")
@@ -114,11 +115,11 @@ def test_a_run_from_scratch(smoke_run, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(smoke_run / "tokenizer")
     arch = scratch.architecture("scratch-micro", tokenizer)
     like = roles.split(scratch.initial_params(arch, tokenizer, 0), 0, 0)[1]
-    state = checkpoints.restore(
+    params = checkpoints.restore(
         smoke_run / "checkpoints" / "round_2", dict.fromkeys([*ROLES, "teacher"], like)
     )
     for role in ROLES:
-        assert_loads_as(tmp_path / role, ours(Transformer(arch), state[role]))
+        assert_loads_as(tmp_path / role, ours(Transformer(arch), params[role]))
         assert not (tmp_path / role / "adapter").exists()
     exported = transformers.AutoTokenizer.from_pretrained(tmp_path / "policy")
     assert exported.apply_chat_template(CHAT) == tokenizer.apply_chat_template(CHAT)
@@ -195,6 +196,7 @@ def test_it_holds_all_that_the_agent_acts_with(lora_run, tmp_path, method, actin
         )
 
 
+@pytest.mark.slow
 def test_qwen3s_tokenizer_and_stop_tokens(tmp_path, shared_data):
     base = save_random_qwen3(tmp_path / "base", tokenizer_dir=shared_data / "qwen3", hidden_size=8)
     expected, policy = finished_run(tmp_path / "run", base, rank=4), tmp_path / "out" / "policy"
@@ -266,7 +268,7 @@ def test_a_killed_export_leaves_no_model_and_can_be_run_again(lora_run, tmp_path
     script = (
         "import os, sys; sys.modules.update(torch=None, peft=None)\n"
         "from comap_jax.main import main\n"
-        "from comap_jax.modes.exporter import Exporter\n"
+        "from comap_jax.modes.export.exporter import Exporter\n"
         "write = Exporter.write\n"
         "Exporter.write = lambda *args: (write(*args), os.kill(os.getpid(), 9))\n"
         "main(sys.argv[1:])"

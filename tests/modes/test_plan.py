@@ -10,9 +10,8 @@ from jax.sharding import AbstractDevice, AbstractMesh, AxisType
 from comap_jax.config import resolve
 from comap_jax.main import main
 from comap_jax.model import huggingface
-from comap_jax.runner import build as assembly
-from comap_jax.modes.plan import footprint
-from comap_jax.modes.plan import tracing
+from comap_jax.modes.plan import footprint, tracing
+from comap_jax.runner import build
 
 QWEN3_8B = {"model_type": "qwen3", "intermediate_size": 12288, "num_hidden_layers": 36}
 QWEN3_8B |= {"num_key_value_heads": 8}
@@ -28,14 +27,14 @@ def gpus(**axes):
 
 def test_the_steps_of_qwen3_8b_lower_for_cuda():
     config, mesh, local = resolve(), gpus(data=2, fsdp=2, tensor=4), gpus(fsdp=1, tensor=4)
-    model = assembly.transformer(config, huggingface.architecture(QWEN3_8B), "gpu")
-    held = tracing.weights(config, model, mesh)
+    model = build.transformer(config, huggingface.architecture(QWEN3_8B), "gpu")
+    held, sizes = tracing.weights(config, model, mesh), tracing.engine_capacity(config)
     assert sum(x.size for x in jax.tree.leaves(held.frozen)) == 8_190_735_360
     assert footprint.per_chip(held.frozen) == pytest.approx(2 * 8_190_735_360 / 8, rel=1e-3)
-    assert footprint.per_chip(tracing.caches(config, model, local)) == 144 * 1024 * 32 * 2048 / 4
+    assert footprint.per_chip(tracing.caches(sizes, model, local)) == 144 * 1024 * 32 * 2048 / 4
 
     steps = tracing.training(config, model, held, mesh)
-    steps |= tracing.playing(config, model, tracing.handed_over(model, held, local), local)
+    steps |= tracing.playing(sizes, model, tracing.handed_over(model, held, local), local)
     for name, step in steps.items():
         devices = local.size if name in ("prefill", "decode") else mesh.size
         text = step.lower(lowering_platforms=("cuda",)).as_text()
@@ -70,3 +69,9 @@ def test_a_plan_needs_no_weights_and_no_tpu(tmp_path, slots, verdict):
 def test_a_bad_plan_is_refused(capsys, flags, cause):
     assert main(["--mode=plan", "--config=smoke", *flags]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_the_caches_have_room_for_worked_examples():
+    config = resolve({"method.name": "react", "prompting.examples": 3})
+    context = config.prompt.context_length + 3 * config.prompting.example_tokens
+    assert context < tracing.engine_capacity(config).length <= context + 512

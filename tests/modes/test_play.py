@@ -57,7 +57,7 @@ def test_the_default_task_is_the_first_that_was_evaluated(play, smoke_run):
 
 
 def test_after_the_warm_start_the_agent_only_drafts(play, monkeypatch):
-    monkeypatch.setattr("comap_jax.runner.inputs.finished_stage", lambda _: "warm_start")
+    monkeypatch.setattr(Workdir, "finished_stage", lambda _: "warm_start")
     output = play()
     assert labelled(output, "imagined") and not labelled(output, "gate")
 

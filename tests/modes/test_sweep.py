@@ -7,21 +7,24 @@ from types import SimpleNamespace
 
 import pytest
 
-from comap_jax.storage.lock import claim
-from comap_jax.config import ABLATIONS, METHODS, REFINING, flatten, resolve
+from comap_jax import methods
+from comap_jax.config import method_of, resolve
 from comap_jax.configs.sweeps import shipped
 from comap_jax.errors import Stopped
 from comap_jax.evaluation.comparison import plots
 from comap_jax.main import main
-from comap_jax.methods import method_class
-from comap_jax.modes import evaluate
-from comap_jax.runner import inputs
-from comap_jax.modes import train
+from comap_jax.modes import evaluate, train
+from comap_jax.modes.sweep import sharing
 from comap_jax.modes.sweep.grid import plan
-from comap_jax.modes.sweep.sharing import can_take
+from comap_jax.runner import inputs, stored
+from comap_jax.storage.lock import lock
 from tests.stored_runs import store
 
 SMALL = {"environments": {"home": "smoke"}, "methods": ["comap", "always_real"], "seeds": [0]}
+
+
+def can_take(config, other):
+    return sharing.can_take(config, stored.plan_of(other), other.values)
 
 
 @pytest.fixture
@@ -34,11 +37,11 @@ def sweep(tmp_path, monkeypatch, capsys):
         manifest = {"fingerprints": inputs.fingerprints(config, env, training=True)}
         won = [1] * config.eval.max_episodes
         spent = {"costs": {"training": {}, "inherited": {}}}
-        store(workdir.path, won, flatten(config), stages=stages, manifest=manifest, results=spent)
+        store(workdir.path, won, config.values, stages=stages, manifest=manifest, results=spent)
 
     def fake_train(config, workdir):
-        workdir.check_usable(config)
-        name, stages = workdir.path.parent.name, method_class(config.method.name).stages(config)
+        stored.check_usable(workdir, config)
+        name, stages = workdir.path.parent.name, method_of(config).stages(config)
         state.trained[f"{name}/{config.seed}"] = config.init_from
         write(config, workdir, stages[:1] if name in state.faults else stages)
         if name in state.faults:
@@ -66,13 +69,15 @@ def sweep(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("name", shipped())
 def test_every_run_of_a_shipped_sweep_resolves(name):
     runs = plan(name, {"seed": 0})
-    assert all(method_class(run.config.method.name).stages(run.config) for run in runs)
+    assert all(method_of(run.config).stages(run.config) for run in runs)
     assert all(run.config.env.name == run.environment for run in runs)
     if name.startswith("main"):
         assert len(runs) == 40
-        assert set(METHODS) - {run.config.method.name for run in runs} == {"proplay", *REFINING}
+        left_out = set(methods.names()) - {run.config.method.name for run in runs}
+        assert left_out == {"proplay", "grpo", "gigpo", "role_agent", "eto", "failure_agent"}
     if name.startswith("ablations"):
-        assert [run.config.method.ablations for run in runs] == [None, *zip(ABLATIONS)]
+        ablations = methods.load("comap").ablations
+        assert [run.config.method.ablations for run in runs] == [None, *zip(ablations)]
         assert all(can_take(run.config, runs[0].config) for run in runs)
     if name.startswith(("main", "ablations")):
         assert {run.config.model.name for run in runs} == {f"Qwen/Qwen3-{name[-2:].upper()}"}
@@ -155,11 +160,11 @@ def test_a_failure_is_reported_and_the_others_go_on(sweep):
 
 def test_a_signal_ends_it_and_an_heir_resumes_as_it_began(sweep):
     sweep.faults["always_real"] = Stopped(signal.SIGTERM)
-    methods = ["comap", "always_real", "sft"]
-    assert sweep.run(methods=methods) == 143
+    names = ["comap", "always_real", "sft"]
+    assert sweep.run(methods=names) == 143
     start = sweep.trained["always_real/0"]
     assert start and "sft/0" not in sweep.trained
-    assert sweep.run(methods=methods) == 0
+    assert sweep.run(methods=names) == 0
     assert sweep.trained == {"always_real/0": start, "sft/0": None}
 
 
@@ -171,7 +176,7 @@ def test_finished_runs_follow_the_evaluation_but_no_other_key(sweep):
 
 
 def test_a_folder_in_use_or_of_one_run_is_refused(sweep):
-    with claim(sweep.folder):
+    with lock(sweep.folder):
         assert sweep.run() == 2 and "Another process" in sweep.err
     store(sweep.folder)
     assert sweep.run() == 2 and "holds a single run" in sweep.err

@@ -9,6 +9,7 @@ import pytest
 
 from comap_jax.evaluation.comparison import grid, plots, runs
 from comap_jax.main import main
+from comap_jax.runner.stored import read_plan
 from tests.runs import files, outcome
 
 pytestmark = pytest.mark.slow
@@ -51,9 +52,9 @@ def test_a_shared_warm_start_gives_the_run_that_trains_its_own(tmp_path, monkeyp
     weights = [_weights(run / "checkpoints/round_1") for run in (shared, alone)]
     assert weights[0] == weights[1] != []
 
-    a, b = (runs.find([str(run)]).runs[0] for run in (shared, alone))
+    a, b = (runs.find([str(run)], read_plan).runs[0] for run in (shared, alone))
     assert (a.settings, a.training_costs) == (b.settings, b.training_costs)
-    labels = [row.label for row in grid.compare(runs.find([f"{tmp_path}/sweep"])).rows]
+    labels = [row.label for row in grid.compare(runs.find([f"{tmp_path}/sweep"], read_plan)).rows]
     assert labels == ["comap", "comap: no_reflection"]
 
     before = files(tmp_path / "sweep/household")

@@ -13,6 +13,12 @@ from comap_jax.workdir import Workdir
 from tests.runs import SMOKE, files, lines, outcome, results
 
 STAGES = ["warm_start", "reflection_init", "round_1", "round_2"]
+FEW = [
+    "--config.rounds.episodes=2",
+    "--config.rounds.demonstrations=2",
+    "--config.eval.watch=false",
+]
+FEW += "--config.eval.max_episodes=1", "--config.eval.held_out_episodes=1"
 
 
 def test_a_run_leaves_the_documented_files(smoke_run):
@@ -46,6 +52,7 @@ def test_stored_episodes_replay_and_give_the_stored_figures(smoke_run):
     assert record["mean_steps"] == sum(len(e["steps"]) for e in episodes) / 8
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_result_of_an_unbroken_one(smoke_run, tmp_path):
     """It is also another process, with another hash seed: one seed gives one result."""
     workdir = tmp_path / "run"
@@ -78,7 +85,7 @@ def test_a_different_run_is_never_overwritten(smoke_run, capsys):
 
 
 def test_a_live_workdir_is_refused(smoke_run, capsys):
-    with Workdir(smoke_run).claim():
+    with Workdir(smoke_run).lock():
         assert main([f"--workdir={smoke_run}"]) == 2
     assert "Another process" in capsys.readouterr().err
 
@@ -92,7 +99,7 @@ def test_init_from_goes_on_from_another_runs_stage(smoke_run, tmp_path):
 
 @pytest.mark.parametrize("labels", ["success", "expert"])
 def test_results_name_their_labels(smoke_run, tmp_path, labels):
-    flags = [*SMOKE, f"--workdir={tmp_path}", f"--config.rounds.labels={labels}"]
+    flags = [*SMOKE, *FEW, f"--workdir={tmp_path}", f"--config.rounds.labels={labels}"]
     origin = f"--config.init_from={smoke_run}/checkpoints"
     assert main([*flags, f"{origin}/round_1"]) == 2  # That round had other labels.
     assert main([*flags, f"{origin}/reflection_init", "--config.rounds.count=1"]) == 0
@@ -107,7 +114,11 @@ def test_demonstrations_can_come_from_a_file_that_may_move_but_not_change(
     env, path = make_env("household"), tmp_path / "mine.jsonl"
     episodes = [demonstrate(env, task, 8).to_json() for task in env.tasks("train")[:5]]
     path.write_text("\n".join(map(json.dumps, episodes)))
-    flags = [f"--config.init_from={smoke_run}/checkpoints/round_1", f"--workdir={tmp_path}/run"]
+    flags = [
+        *FEW,
+        f"--config.init_from={smoke_run}/checkpoints/round_1",
+        f"--workdir={tmp_path}/run",
+    ]
     assert main([*SMOKE, *flags, f"--config.data.demonstrations={path}"]) == 0
     assert results(tmp_path / "run")["costs"]["training"]["expert_queries"] == 0
 

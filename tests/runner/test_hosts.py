@@ -52,6 +52,7 @@ def logs(folder):
     return [(folder / f"{index}.log").read_text() for index in range(2)]
 
 
+@pytest.mark.slow
 def test_a_slow_host_is_waited_for_and_a_dead_one_is_not(tmp_path):
     with two_hosts(tmp_path, "-c", SLOW_THEN_DEAD) as (first, second):
         assert second.wait(120) == 9, logs(tmp_path)

@@ -8,12 +8,12 @@ from comap_jax.config import resolve
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.errors import UserError
 from comap_jax.runner import inputs
-from tests.scripted import Corridors
+from tests import scripted
 
 
 @pytest.fixture
 def env(monkeypatch):
-    env = Corridors()
+    env = scripted.Corridors()
     monkeypatch.setattr(inputs, "make_env", lambda *_, **__: env)
     return env
 
@@ -64,6 +64,7 @@ def test_only_comap_needs_demonstrations_that_stand_in_for_an_expert(env, tmp_pa
         inputs.for_training(config := resolve(settings)),
     ):
         assert inputs.read_demonstrations(config, env) == [episode]
+        scripted.method(config, scripted.Backend(scripted.chat()), env, [episode])
 
 
 @pytest.mark.parametrize(

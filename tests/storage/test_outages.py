@@ -12,22 +12,22 @@ import numpy as np
 import pytest
 import tensorstore
 
-from comap_jax.storage import folders
 from comap_jax import storage
-from comap_jax.storage.lock import claim
 from comap_jax.errors import UserError, explained, is_bad_path
+from comap_jax.storage import folders
+from comap_jax.storage.lock import lock
 from comap_jax.training import checkpoints
 from tests.cloud_storage import BUCKET, stand_in
 
-STATE = {"policy": {"w": np.arange(6.0, dtype=np.float32)}}
+PARAMS = {"policy": {"w": np.arange(6.0, dtype=np.float32)}}
 USES = {
     "exists": storage.exists,
     "read": storage.read,
     "replace": lambda path: storage.replace(path, b"x"),
     "remove": storage.remove,
     "fetch": lambda path: folders.fetched(path).__enter__(),
-    "claim": lambda path: claim(path).__enter__(),
-    "restore": lambda path: checkpoints.restore(path, STATE),
+    "lock": lambda path: lock(path).__enter__(),
+    "restore": lambda path: checkpoints.restore(path, PARAMS),
 }
 
 
@@ -76,10 +76,10 @@ def test_a_token_that_cannot_be_renewed(monkeypatch, down):
 
 
 def test_an_outage_in_the_middle_of_a_checkpoint_is_no_damage(answer_with):
-    checkpoints.save(folder := storage.locate(stand_in().new_folder()), STATE)
+    checkpoints.save(folder := storage.locate(stand_in().new_folder()), PARAMS)
     answer_with(503, "METADATA")
     with pytest.raises(OSError, match="Cannot read the checkpoint"):
-        checkpoints.restore(folder, STATE)
+        checkpoints.restore(folder, PARAMS)
 
     # Orbax has TensorStore retry for minutes.
     context = {"gcs_request_retries": {"max_retries": 1, "initial_delay": "1ms"}}
@@ -103,5 +103,5 @@ def test_a_disk_on_which_no_workdir_can_be_made(tmp_path, monkeypatch, code, kin
         raise OSError(code, os.strerror(code))
 
     monkeypatch.setattr(os, "mkdir", fail)
-    with pytest.raises(kind, match=os.strerror(code)), claim(tmp_path / "run"):
+    with pytest.raises(kind, match=os.strerror(code)), lock(tmp_path / "run"):
         pass

@@ -16,7 +16,7 @@ from comap_jax.model import roles, sharding
 from comap_jax.model.transformer import Transformer
 from comap_jax.training import steps
 from comap_jax.training.ema import ema
-from comap_jax.training.mesh import reshard_for_rollout, local_mesh, make_mesh, split_rows
+from comap_jax.training.mesh import local_mesh, make_mesh, reshard_for_rollout, split_rows
 from comap_jax.training.optimizers import make_optimizer
 from tests import tiny
 from tests.inference.test_engine import ask

@@ -8,8 +8,8 @@ import chex
 import jax
 import pytest
 
-from comap_jax.config import resolve
 from comap_jax.errors import Stopped, UserError
+from comap_jax.schema import FitConfig
 from comap_jax.training import stopping
 from comap_jax.training.mesh import make_mesh
 from comap_jax.training.snapshots import PhaseCheckpointer
@@ -17,7 +17,7 @@ from comap_jax.training.trainer import Trainer
 from tests import tiny
 from tests.training.test_trainer import CONFIG, FROZEN, STUDENT, TEACHER, WORLD_MODEL, episodes
 
-PHASE = resolve(CONFIG, {"rounds.policy": {"epochs": 1, "batch_size": 2}}).rounds.policy
+PHASE = FitConfig(epochs=1, batch_size=2, learning_rate=0.01)
 MODEL = tiny.MODEL.clone(lora_dropout=0.2)
 
 
@@ -30,10 +30,10 @@ def fit(folder, after=None, then=None, shape=(2, 1, 1), interval=1e9, phase=PHAS
         if row["step"] == after:
             then()
 
-    snapshots, lessons = PhaseCheckpointer(folder, interval), episodes(WORLD_MODEL)
-    with snapshots.closing(), stopping.deferred():
+    checkpointer, data = PhaseCheckpointer(folder, interval), episodes(WORLD_MODEL)
+    with checkpointer.closing(), stopping.deferred():
         result = trainer.fit(
-            STUDENT, lessons, WORLD_MODEL, phase, 0, report, TEACHER, 0.9, snapshots
+            STUDENT, data, WORLD_MODEL, phase, 0, report, TEACHER, 0.9, checkpointer
         )
     return jax.device_get(result), rows
 
@@ -67,6 +67,7 @@ def test_a_phase_goes_on_from_a_timed_snapshot_on_another_mesh(unbroken, tmp_pat
     chex.assert_trees_all_close(weights, unbroken[0], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_failed_save_names_its_cause_and_leaves_the_last_snapshot(unbroken, tmp_path):
     with contextlib.suppress(Stopped):
         fit(tmp_path, 1, lambda: signal.raise_signal(signal.SIGTERM))
@@ -86,7 +87,7 @@ def test_a_failed_save_names_its_cause_and_leaves_the_last_snapshot(unbroken, tm
 
 
 def test_weights_that_are_not_finite_are_never_saved(tmp_path):
-    phase = resolve({"rounds.policy": {**PHASE, "learning_rate": 1e39}}).rounds.policy
+    phase = FitConfig(epochs=1, batch_size=2, learning_rate=1e39)
     with pytest.raises(UserError, match="diverged"):
         fit(tmp_path, interval=0, phase=phase)
     assert saved(tmp_path) == [0]

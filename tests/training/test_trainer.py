@@ -13,23 +13,40 @@ from comap_jax.config import resolve
 from comap_jax.data.packing import Packer
 from comap_jax.data.trees import Example
 from comap_jax.errors import UserError
-from comap_jax.methods.comap.losses import PolicyLoss, WorldModelLoss
 from comap_jax.model.kernels import gpu
+from comap_jax.schema import FitConfig
 from comap_jax.training import steps
 from comap_jax.training.mesh import by_rows, make_mesh
 from comap_jax.training.trainer import Trainer
 from tests import tiny
 
-POLICY = PolicyLoss(alpha=0.7, beta=0.3)
-WORLD_MODEL = WorldModelLoss(hint_weight=0.2, eta=0.5, divergence="forward_kl")
-READ = steps.Forward(tiny.MODEL, block=16, loss_chunk=16)
+
+@dataclasses.dataclass(frozen=True)
+class WeightedLoss:
+    """Two likelihoods, and either the head's loss or a divergence from the teacher."""
+
+    terms: tuple[str, str, str]
+    coefficients: tuple[float, float, float]
+
+    def __call__(self, outputs):
+        *likelihoods, last = self.terms
+        value = (
+            outputs.bce(last) if last == "refinement" else outputs.divergence(last, "forward_kl")
+        )
+        terms = outputs.nll(*likelihoods) | {last: value}
+        return sum(c * terms[t] for t, c in zip(self.terms, self.coefficients, strict=True)), terms
+
+
+POLICY = WeightedLoss(("imitation", "reflection", "refinement"), (1, 0.7, 0.3))
+WORLD_MODEL = WeightedLoss(("state", "hint", "distillation"), (1, 0.2, 0.5))
+ONE_UPDATE = FitConfig(epochs=1, batch_size=100, learning_rate=0.01)
+FORWARD = steps.Forward(tiny.MODEL, block=16, loss_chunk=16)
 FROZEN, STUDENT = tiny.weights(1, lora_rank=2)
 _, TEACHER = tiny.weights(2, lora_rank=2)
 CONFIG = resolve(
     {
         "prompt.context_length": 64,
         "train": {"row_length": 64, "block": 16, "loss_chunk": 16},
-        "rounds.policy": {"epochs": 1, "batch_size": 100, "learning_rate": 0.01},
     }
 )
 
@@ -38,18 +55,18 @@ def episodes(objective, seed=0):
     """Three episodes of uneven length, with every term at every step."""
     rng, result = np.random.default_rng(seed), []
     for length in (4, 1, 2):
-        history, lessons = tiny.tokens(rng, 6), []
+        history, data = tiny.tokens(rng, 6), []
         for _ in range(length):
-            lesson = []
+            group = []
             for term in objective.terms:
                 prompt, target = (tiny.tokens(rng, rng.integers(1, 6)) for _ in range(2))
                 target = (int(rng.integers(2)),) if term == "refinement" else target
                 hinted = tiny.tokens(rng, 7) if term == "distillation" else None
                 weights = rng.random(len(target)).tolist()
-                lesson.append(Example(term, history, prompt, target, weights, hinted))
-            lessons.append(lesson)
-            history += lesson[0].prompt + lesson[0].target
-        result.append(lessons)
+                group.append(Example(term, history, prompt, target, weights, hinted))
+            data.append(group)
+            history += group[0].prompt + group[0].target
+        result.append(data)
     return result
 
 
@@ -84,25 +101,20 @@ def plain_terms(student, examples):
     return {t: jnp.average(each.get(t, nll), weights=weight * (term == t)) for t in set(term)}
 
 
-@pytest.mark.parametrize(
-    ("objective", "coefficients"),
-    [
-        (POLICY, {"imitation": 1, "reflection": 0.7, "refinement": 0.3}),
-        (WORLD_MODEL, {"state": 1, "hint": 0.2, "distillation": 0.5}),
-    ],
-)
-def test_trees_give_the_loss_and_gradient_of_plain_rows(objective, coefficients):
-    lessons = episodes(objective)
-    examples = [e for episode in lessons for lesson in episode for e in lesson]
+@pytest.mark.parametrize("objective", [POLICY, WORLD_MODEL])
+def test_trees_give_the_loss_and_gradient_of_plain_rows(objective):
+    coefficients = dict(zip(objective.terms, objective.coefficients, strict=True))
+    data = episodes(objective)
+    examples = [e for episode in data for group in episode for e in group]
 
     def loss(student):
         return sum(coefficients[t] * x for t, x in plain_terms(student, examples).items())
 
     expected_loss, expected = jax.jit(jax.value_and_grad(loss))(STUDENT)
-    remat = dataclasses.replace(READ, model=tiny.MODEL.clone(remat=True))
+    remat = dataclasses.replace(FORWARD, model=tiny.MODEL.clone(remat=True))
     # Short rows split trees over several uneven microbatches; long ones hold all, and padding.
-    for read, rows, length, step in [(READ, 1, 64, None), (remat, 2, 512, 16)]:
-        (update,) = Packer(rows, length, objective.terms, step).exact(lessons, 100)
+    for read, rows, length, step in [(FORWARD, 1, 64, None), (remat, 2, 512, 16)]:
+        (update,) = Packer(rows, length, objective.terms, step).exact(data, 100)
         assert (len(update.batches) > 1) == (length == 64)
         assert (update.batches[0].student.tokens.shape[1] < length) == bool(step)
         shares = [
@@ -116,17 +128,17 @@ def test_trees_give_the_loss_and_gradient_of_plain_rows(objective, coefficients)
 
 def test_the_student_sees_neither_the_hint_nor_later_turns():
     def first_steps_states(real, later):
-        lessons = [
+        data = [
             [
                 Example("distillation", (1, 2), (3,), (4, 5), teacher_prompt=(3, real)),
                 Example("hint", (1, 2), (3, real), (real, 6)),
             ],
             [Example("state", (1, 2, 3, real, later), (7,), (8,))],
         ]
-        (batch,) = next(Packer(1, 64, WORLD_MODEL.terms).exact([lessons], 2)).batches
-        reading = READ(batch, FROZEN | STUDENT, FROZEN | TEACHER)
+        (batch,) = next(Packer(1, 64, WORLD_MODEL.terms).exact([data], 2)).batches
+        outputs = FORWARD(batch, FROZEN | STUDENT, FROZEN | TEACHER)
         at = batch.weights["distillation"] > 0
-        return reading.student[1][at], reading.teacher[1][at]
+        return outputs.student[1][at], outputs.teacher[1][at]
 
     (student, teacher), (other, other_teacher) = first_steps_states(9, 10), first_steps_states(0, 1)
     np.testing.assert_allclose(student, other, atol=1e-6)
@@ -135,8 +147,8 @@ def test_the_student_sees_neither_the_hint_nor_later_turns():
 
 def fit(objective, devices=1, teacher=None, model=tiny.MODEL, student=STUDENT):
     trainer, rows = Trainer(model, FROZEN, make_mesh(jax.devices()[:devices]), CONFIG), []
-    lessons, settings = episodes(objective), CONFIG.rounds.policy
-    return *trainer.fit(student, lessons, objective, settings, 0, rows.append, teacher, 0.9), rows
+    data, settings = episodes(objective), ONE_UPDATE
+    return *trainer.fit(student, data, objective, settings, 0, rows.append, teacher, 0.9), rows
 
 
 def test_a_mesh_of_two_gives_the_update_of_one():
@@ -154,7 +166,7 @@ def test_a_kernel_on_a_mesh_gives_the_gradient_of_plain_jax():
     with jax.set_mesh(mesh):
         found, expected = (
             steps.gradient(read, POLICY, FROZEN, STUDENT, None, batch, np.uint32(0))
-            for read in (dataclasses.replace(READ, attention=attention), READ)
+            for read in (dataclasses.replace(FORWARD, attention=attention), FORWARD)
         )
     chex.assert_trees_all_close(found, expected, atol=2e-5)
 
@@ -176,7 +188,7 @@ def test_the_teacher_follows_each_update():
 def test_dropout_acts_in_training_and_not_in_measuring():
     noisy = tiny.MODEL.clone(lora_dropout=0.5)
     assert fit(POLICY, model=noisy)[2][0]["loss"] != pytest.approx(fit(POLICY)[2][0]["loss"])
-    examples = [[lesson[0] for lesson in episode] for episode in episodes(POLICY)]
+    examples = [[group[0] for group in episode] for episode in episodes(POLICY)]
     expected = jax.jit(lambda s: plain_terms(s, [e for episode in examples for e in episode]))(
         STUDENT
     )["imitation"]
@@ -206,7 +218,7 @@ def test_the_host_stays_one_microbatch_ahead_since_a_long_queue_deadlocks(batch_
 
     monkeypatch.setattr(steps, "gradient", spy)
     monkeypatch.setattr("comap_jax.training.trainer._REPORTS", 1)
-    settings = resolve({"rounds.policy": {"epochs": 3, "batch_size": batch_size}}).rounds.policy
+    settings = FitConfig(epochs=3, batch_size=batch_size)
     trainer = Trainer(tiny.MODEL, FROZEN, make_mesh(jax.devices()[:1]), CONFIG)
     trainer.fit(STUDENT, episodes(POLICY), POLICY, settings, 0, lambda row: None)
     assert len(pending) > 4

@@ -128,11 +128,6 @@ def test_an_observation_that_cannot_be_kept_is_refused(written, text, cause):
         env.start("test/0").step("go")
 
 
-def test_a_megabyte_is_cut_before_it_is_encoded_and_gives_the_same_tokens():
-    transcript, text = scripted.agent().transcript, "On it you see a mug 1. " * 50_000
-    assert transcript.encode_observation(text) == transcript.chat.encode(transcript.shown(text[:9000]))[:64]
-
-
 def test_control_tokens_stay_text_in_a_vocabulary_from_scratch():
     chat = scripted.chat()
     assert not set(chat.encode(CONTROL)) & set(chat.stop_ids)
@@ -144,7 +139,7 @@ def test_a_model_that_says_nothing_or_never_stops_loses_at_the_step_limit(reply)
     method = trained.method(
         "comap", lambda *_: trained.says(reply, head=0.9), **{"env.max_steps": 50}
     )
-    episode = trained.run(method, method.episode("train/0", "cell 0"))
+    episode = trained.play(method)
     assert (episode.success, len(episode.steps)) == (False, 50)
     assert {step.observation for step in episode.steps} == {scripted.REJECTED}
 

@@ -24,7 +24,8 @@ def test_help_lists_every_mode_and_config_without_importing_jax(tmp_path):
 
 def test_each_accelerator_and_benchmark_has_an_extra():
     extras = importlib.metadata.metadata("comap_jax").get_all("Provides-Extra")
-    assert {"cuda", "tpu", *ENVIRONMENTS} - set(extras) == {"household"}  # That one is built in.
+    built_in = {"household", "sokoban", "frozenlake"}
+    assert {"cuda", "tpu", *ENVIRONMENTS} - set(extras) == built_in
 
 
 def test_a_missing_extra_gives_a_command_that_needs_no_checkout():

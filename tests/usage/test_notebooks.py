@@ -79,7 +79,7 @@ def test_qwen3(tmp_path, shared_data):
     optimised = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "0"}  # So large a vocabulary is slow without.
     printed, _ = execute("2_qwen3", tmp_path, optimised, MODEL=str(model), CONFIG="small.py")
     assert results(tmp_path / "runs/qwen3")["stages"][-1] == "round_1"
-    assert printed.count("Verdict(") == 2 and printed.count("; revised: ") == 3
+    assert printed.count("Reflection(") == 2 and printed.count("; revised: ") == 3
 
 
 @pytest.mark.slow

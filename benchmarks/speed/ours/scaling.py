@@ -14,12 +14,13 @@ import jax.numpy as jnp
 from benchmarks.speed.ours.compilation import steady
 from benchmarks.speed.protocol import Result, Workload, peak_memory_gb, serve
 from comap_jax import make_env
-from comap_jax.config import KEYS, resolve
+from comap_jax.config import resolve
 from comap_jax.data.batches import Batch
 from comap_jax.model.transformer import Hidden
-from comap_jax.types import Params
-from comap_jax.runner import build as assembly
+from comap_jax.runner import build
+from comap_jax.schema import TrainConfig
 from comap_jax.training.losses import ModelOutputs, Scalar
+from comap_jax.types import Params
 
 CASES = {
     "usual": (2, 20, 768),
@@ -66,13 +67,13 @@ def play_a_round(episodes: int, steps: int, context: int) -> dict[str, float]:
         "rounds": {"episodes": episodes, "policy": phase, "world_model": phase},
     }
     config, env = resolve(_SETTINGS, sizes), make_env("household")
-    demonstrations = assembly.load_demonstrations(config, env)
-    method, state, _ = assembly.assemble(config, env, None, None, demonstrations)
-    method.round(state)
+    demonstrations = build.load_demonstrations(config, env)
+    method, params, _ = build.build_method(config, env, None, None, demonstrations)
+    method.train("round_1", params)
 
     rows: list[dict[str, Any]] = []
     method.harness.log = rows.append
-    steady(lambda: method.round(state))
+    steady(lambda: method.train("round_1", params))
     phases = {row["phase"]: row for row in rows if "seconds" in row}
     milliseconds = {k: 1000 * row["seconds"] / (episodes * steps) for k, row in phases.items()}
     if phases["world_model"]["steps"] != episodes * steps:
@@ -89,7 +90,7 @@ def distillation_bytes() -> int:
 
     def loss(student: Hidden, teacher: Hidden, variables: Params, weights: jax.Array) -> Scalar:
         batch = Batch(None, None, None, {"distillation": weights})
-        chunk = KEYS["train.loss_chunk"].default
+        chunk = TrainConfig().loss_chunk
         outputs = ModelOutputs(batch, chunk, (variables, student), (variables, teacher))
         return outputs.divergence("distillation", "forward_kl")
 

@@ -5,14 +5,14 @@ from typing import Any
 import jax
 import safetensors.numpy
 from flax import traverse_util
-from ml_collections import ConfigDict
 
 from benchmarks.speed.flops import training_flops
 from benchmarks.speed.ours.compilation import compile_seconds, steady
 from benchmarks.speed.protocol import Result, Workload, serve, timed
 from comap_jax.config import resolve
+from comap_jax.core import POLICY, WORLD_MODEL, FitConfig
 from comap_jax.data.trees import Example
-from comap_jax.methods.comap.agent import POLICY, TEACHER, WORLD_MODEL
+from comap_jax.methods.comap.agent import TEACHER
 from comap_jax.methods.comap.losses import PolicyLoss, WorldModelLoss
 from comap_jax.model import huggingface
 from comap_jax.model.transformer import Transformer
@@ -25,18 +25,18 @@ TRAIN = {"row_length": 4096, "row_step": 256, "block": 256, "loss_chunk": 128}
 def measure(workload: Workload) -> Result:
     training, checkpoint = workload["training"], huggingface.locate(workload["model"])
     settings, rank = training["settings"], training["settings"]["lora_rank"]
-    lessons = {
-        role: [list(map(_example, lesson)) for lesson in steps]
-        for role, steps in training["lessons"].items()
+    data = {
+        role: [list(map(_example, step)) for step in steps]
+        for role, steps in training["examples"].items()
     }
-    steps = len(lessons[POLICY])
+    steps = len(data[POLICY])
     weights = traverse_util.unflatten_dict(safetensors.numpy.load_file(training["adapters"]), "/")
     model = Transformer(
         checkpoint.arch, workload["dtype"], settings["lora_alpha"] / rank, remat=settings["remat"]
     )
     frozen = {"params": huggingface.read_params(checkpoint, workload["dtype"])}
     trainer = Trainer(model, frozen, make_mesh(jax.devices()[:1]), resolve({"train": TRAIN}))
-    phase = ConfigDict({"epochs": 1, "batch_size": steps, "learning_rate": 2e-5})
+    phase = FitConfig(epochs=1, batch_size=steps)
     objectives = {
         POLICY: PolicyLoss(settings["alpha"], settings["beta"]),
         WORLD_MODEL: WorldModelLoss(0.0, settings["eta"], "forward_kl"),
@@ -47,7 +47,7 @@ def measure(workload: Workload) -> Result:
         teacher = weights[TEACHER] if role == WORLD_MODEL else None
         jax.block_until_ready(
             trainer.fit(
-                weights[role], [lessons[role]], objectives[role], phase, 0, rows.append, teacher
+                weights[role], [data[role]], objectives[role], phase, 0, rows.append, teacher
             )
         )
         return {name: rows[0][name] for name in ("loss", "gradient_norm")}
@@ -56,7 +56,7 @@ def measure(workload: Workload) -> Result:
         return {role: update(role) for role in objectives}
 
     outputs, warm_up = timed(update_both)
-    flops = sum(training_flops(checkpoint.arch, rank, each) for each in lessons.values())
+    flops = sum(training_flops(checkpoint.arch, rank, each) for each in data.values())
     return Result(
         rates=[steps / steady(update_both)[1] for _ in range(training["repeats"])],
         outputs=outputs,

@@ -21,7 +21,7 @@ Example = dict[str, Any]
 TEACHER, PARTS = "teacher", 4
 
 
-class TrainState:
+class Learner:
     """One backbone, with an adapter and a head for each role."""
 
     def __init__(self, workload: Workload) -> None:
@@ -32,7 +32,7 @@ class TrainState:
             r=settings["lora_rank"], lora_alpha=settings["lora_alpha"], target_modules="all-linear"
         )
         self.weights: dict[str, list[torch.Tensor]] = {}
-        for role in (*training["lessons"], TEACHER):
+        for role in (*training["examples"], TEACHER):
             model.add_adapter(lora, role)
             head = [stored[f"{role}/head/{name}"].to(model.device) for name in ("weight", "bias")]
             self.weights[role] = [x.requires_grad_() for x in head]
@@ -47,23 +47,23 @@ class TrainState:
 
         factors = {"reflection": "alpha", "refinement": "beta", "distillation": "eta"}
         targets: collections.Counter[str] = collections.Counter()
-        for example in (e for steps in training["lessons"].values() for s in steps for e in s):
+        for example in (e for steps in training["examples"].values() for s in steps for e in s):
             targets[example["term"]] += len(example["target"])
         self._scales = {t: settings.get(factors.get(t), 1.0) / n for t, n in targets.items()}
 
     def warm_up(self) -> None:
         generation.generate(self._model, [Request(role="", prompt=[0] * 64, tokens=1)])
 
-    def learn(self, role: str, lesson: list[Example]) -> float:
+    def learn(self, role: str, step: list[Example]) -> float:
         """Adds one decision step to the role's gradient. Returns its share of the loss."""
         logits, (head, bias, *_) = self._model.lm_head, self.weights[role]
-        if taught := [e for e in lesson if e["teacher_prompt"]]:
+        if taught := [e for e in step if e["teacher_prompt"]]:
             with torch.no_grad():
                 (states,) = self._read(TEACHER, taught, "teacher_prompt")
                 teacher = logits(states).float().log_softmax(-1)
 
         loss = 0.0
-        for example, states in zip(lesson, self._read(role, lesson, "prompt"), strict=True):
+        for example, states in zip(step, self._read(role, step, "prompt"), strict=True):
             term, target = example["term"], torch.tensor(example["target"], device=states.device)
             if term == "refinement":
                 p = states.float() @ head + bias
@@ -89,12 +89,12 @@ class TrainState:
 
 
 def measure(workload: Workload) -> Result:
-    lessons, learner = workload["training"]["lessons"], TrainState(workload)
-    losses, steps = dict.fromkeys(lessons, 0.0), len(next(iter(lessons.values())))
+    data, learner = workload["training"]["examples"], Learner(workload)
+    losses, steps = dict.fromkeys(data, 0.0), len(next(iter(data.values())))
 
     def learn(part: int) -> None:
-        for role, each in lessons.items():
-            losses[role] += sum(learner.learn(role, lesson) for lesson in each[part::PARTS])
+        for role, each in data.items():
+            losses[role] += sum(learner.learn(role, step) for step in each[part::PARTS])
 
     def gradient_norm(role: str) -> float:
         gradients = [x.grad for x in learner.weights[role] if x.grad is not None]
@@ -104,7 +104,7 @@ def measure(workload: Workload) -> Result:
     seconds = [timed(partial(learn, part))[1] for part in range(PARTS)]
     return Result(
         rates=[steps / PARTS / each for each in seconds],
-        outputs={r: {"loss": losses[r], "gradient_norm": gradient_norm(r)} for r in lessons},
+        outputs={r: {"loss": losses[r], "gradient_norm": gradient_norm(r)} for r in data},
         warm_up_seconds=warm_up,
         settings={
             **{lib.__name__: lib.__version__ for lib in (transformers, peft, torch)},

@@ -13,13 +13,12 @@ import transformers
 from comap_jax.config import resolve
 from comap_jax.data.chat import Chat
 from comap_jax.data.demonstrations import demonstrate
-from comap_jax.data.prompt_builder import PromptBuilder
 from comap_jax.data.prompt_builder import as_shown
 from comap_jax.envs import make_env
 from comap_jax.envs.toolbench import text
 from comap_jax.errors import UserError
 from comap_jax.main import main
-from comap_jax.methods.comap.prompts import longest_branch
+from tests import scripted
 from tests.envs.conformance import Conformance
 from tests.envs.toolbench.folders import (
     FORECAST,
@@ -247,13 +246,14 @@ def test_every_test_query_fits_the_paper_configs_whole(real, shared_data):
     )
     assert (small.model.name, large.model.name) == ("Qwen/Qwen3-4B", "Qwen/Qwen3-8B")
     assert small.prompt == large.prompt and small.eval.splits == real.splits[2:]
-    small.prompt.cut = False
     chat = Chat(transformers.AutoTokenizer.from_pretrained(shared_data / "qwen3"))
-    transcript = PromptBuilder(chat, real, small.prompt, longest_branch(chat, small))
+    prompts = scripted.method(
+        resolve(small, {"prompt.cut": False}), scripted.Backend(chat), real
+    ).prompts
     for task in (task for split in real.splits for task in real.tasks(split)):
         opening = real.start(task).observation
         shown = chat.encode(as_shown(real, small.prompt, opening))
-        assert len(transcript.start(opening).tokens) > len(shown)
+        assert len(prompts.start(opening).tokens) > len(shown)
 
 
 @pytest.mark.slow

@@ -7,13 +7,12 @@ from comap_jax.config import resolve
 from comap_jax.configs import webshop_cpu, webshop_qwen3_4b, webshop_qwen3_8b
 from comap_jax.data.chat import Chat
 from comap_jax.data.demonstrations import demonstrate
-from comap_jax.data.prompt_builder import PromptBuilder
 from comap_jax.envs import make_env
 from comap_jax.envs.webshop import files
 from comap_jax.envs.webshop.nouns import Nouns
 from comap_jax.main import main
-from comap_jax.methods.comap import prompts
 from comap_jax.model import scratch
+from tests import scripted
 from tests.runs import SMOKE, results
 
 
@@ -31,12 +30,12 @@ def test_the_papers_config_holds_whole_episodes_in_qwens_tokens(shops, shared_da
     config = resolve(webshop_qwen3_4b.get_config())
     chat = Chat(transformers.AutoTokenizer.from_pretrained(shared_data / "qwen3"))
     for env in shops.values():
-        transcript = PromptBuilder(chat, env, config.prompt, prompts.longest_branch(chat, config))
+        prompts = scripted.method(config, scripted.Backend(chat), env).prompts
         for task in range(13):
             episode = demonstrate(env, str(task), env.max_steps)
-            for history, _, step in transcript.replay(episode):
+            for history, _, step in prompts.replay(episode):
                 assert not history.restarts
-                assert transcript.encode_observation(step.observation) == chat.encode(
+                assert prompts.encode_observation(step.observation) == chat.encode(
                     env.condense(step.observation)
                 )
 

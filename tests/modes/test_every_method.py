@@ -1,0 +1,109 @@
+"""Every mode serves every built-in method, on this machine and on a server."""
+
+import contextlib
+import io
+import math
+
+import jax
+import pytest
+
+import comap_jax
+from comap_jax import methods
+from comap_jax.config import resolve
+from comap_jax.main import main
+from comap_jax.model import huggingface
+from comap_jax.modes.plan import footprint
+from comap_jax.runner import build
+from comap_jax.training.mesh import local_mesh, make_mesh
+from comap_jax.workdir import Workdir
+from tests import prompted
+from tests.modes.test_check import check, projected_steps, trained_steps
+from tests.modes.test_plan import SMALL
+from tests.runs import RELEASED, SMOKE, lines, results
+from tests.servers import ScriptedChat
+
+pytestmark = pytest.mark.slow
+# No shape changes, so the steps are those that other runs of `smoke` compile.
+LESS = "rounds.count=1", "rl.rounds=1", "dpo.rounds=1", "rl.iterations=1", "itp_r.iterations=1"
+LESS += "eval.max_episodes=2", "eval.held_out_episodes=1", "eval.watch=false"
+FLAGS = [*SMOKE, *(f"--config.{setting}" for setting in LESS)]
+IMAGINING = "comap", "imagine_and_act", "rap", "itp_i", "itp_r"
+OWN_STEP_FIELDS = {"itp_i": "horizon", "itp_r": "horizon", "wkm": "knowledge"}
+
+
+def check_and_train(workdir, flags, capsys):
+    trial, shown = check(*flags), capsys.readouterr().out
+    assert main([*flags, f"--workdir={workdir}"]) == 0
+    hours = shown.partition("Projected hours")[2].partition("\n\n")[0]
+    stages = [line.split()[0] for line in hours.splitlines()[3:-1]]
+    assert stages == results(workdir)["stages"] and "parse rate of drafts" in shown
+    projected, done = projected_steps(trial, stages[0], 8), trained_steps(workdir, stages[0])
+    assert projected == pytest.approx(done, rel=0.1)
+
+
+def play_and_load(workdir, name, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO("inventory\n\n"))
+    capsys.readouterr()
+    assert main(["--mode=play", "--manual", f"--workdir={workdir}"]) == 0
+    shown = capsys.readouterr().out
+    assert (shown.count("observed"), "imagined" in shown) == (2, name in IMAGINING)
+
+    game = comap_jax.make_env("household").start("tuning/0")
+    with contextlib.closing(comap_jax.load_agent(workdir)) as agent:
+        agent.reset(game.observation)
+        action = agent.fork().act()
+        assert agent.act() == action
+        step = agent.observe((outcome := game.step(action)).observation)
+        assert (step.action, step.observation) == (action, outcome.observation)
+        for call, has_part in [
+            (lambda: agent.imagine(agent.draft()), name in IMAGINING),
+            (lambda: agent.reflect("look", "A room."), name in ("comap", "imagine_and_act")),
+        ]:
+            with contextlib.nullcontext() if has_part else pytest.raises(comap_jax.UserError):
+                call()
+
+
+@pytest.mark.parametrize("name", methods.names())
+def test_a_method_is_checked_trained_played_loaded_and_exported(
+    name, tmp_path, capsys, monkeypatch
+):
+    check_and_train(run := tmp_path / "run", [*FLAGS, f"--config.method.name={name}"], capsys)
+    record = results(run)["evaluations"][-1]
+    assert set(RELEASED["own_metrics"].get(name, ())) <= set(record)
+    phases = {row["phase"] for row in lines(run / "metrics.jsonl")}
+    # Reflexion now reports its first trial apart from its retries.
+    assert set(RELEASED["phases"].get(name, ())) - {"tuning/trials"} <= phases
+    episode = lines(Workdir(run).episodes(record["stage"], "tuning"))[0]
+    assert OWN_STEP_FIELDS.get(name, "action") in episode["steps"][0]
+
+    play_and_load(run, name, capsys, monkeypatch)
+    assert main(["--mode=export", f"--workdir={run}", f"--output={tmp_path}/out"]) == 0
+    exported = {path.parent.name for path in tmp_path.glob("out/*/config.json")}
+    others = ["world_model"] * (name in IMAGINING) + ["knowledge"] * (name == "wkm")
+    assert exported == {"policy", *others}
+
+
+@pytest.mark.parametrize("name", prompted.METHODS)
+def test_a_method_is_checked_played_and_loaded_on_a_server(name, tmp_path, capsys, monkeypatch):
+    with ScriptedChat(["look"]) as server:
+        served = f"method.name={name}", "model.name=scripted", f"model.url={server.url}"
+        flags = [*FLAGS, *(f"--config.{setting}" for setting in (*served, "env.max_steps=3"))]
+        check_and_train(tmp_path, flags, capsys)
+        play_and_load(tmp_path, name, capsys, monkeypatch)
+    assert main(["--mode=plan", "--topology=v5e:2x2", *flags]) == 2
+    assert "nothing to plan" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", methods.names())
+def test_a_plan_traces_each_trained_role_and_counts_each_copy(name, monkeypatch):
+    monkeypatch.setattr(footprint, "_needs", lambda step: 1)  # It would compile the step.
+    config = resolve({"method.name": name, "proplay.embedder": "words"})
+    model = build.transformer(config, huggingface.architecture(SMALL), "tpu")
+    mesh, method = make_mesh(jax.devices()[:1]), methods.load(name)
+    phases = footprint.measure(config, model, mesh, local_mesh(mesh, model.arch.kv_heads))
+    trained = [role.replace("_", " ") for role in method.trained_roles(config)]
+    assert list(phases) == ["loading", *trained, "handover", "playing"]
+    assert all(0 < sum(phase) < math.inf for phase in phases.values())
+    assert all(phases[role].optimizer for role in trained)
+    cache = 2 * 2 * 2 * 4 * 128 * config.rollout.slots * config.prompt.context_length
+    assert phases["playing"].caches >= cache * len(method.acting_roles(config))
