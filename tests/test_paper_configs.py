@@ -71,7 +71,9 @@ def test_they_run_every_stage(shared_data, alfworld_data, tmp_path):
 
     run = results(tmp_path / "run")
     assert run["stages"] == ["warm_start", "reflection_init", "round_1", "round_2", "round_3"]
-    assert len(run["evaluations"]) == 10
+    played = [(stage, "tuning") for stage in run["stages"]]
+    played += ("round_3", "valid_seen"), ("round_3", "valid_unseen")
+    assert [(record["stage"], record["split"]) for record in run["evaluations"]] == played
     for loss in ("policy_nll", "world_model_nll"):
         first, *_, last = (record[loss] for record in run["held_out"])
         assert math.isfinite(last) and last != first

@@ -15,20 +15,42 @@ from comap_jax.model import huggingface
 from comap_jax.modes.plan import footprint
 from comap_jax.runner import build
 from comap_jax.training.mesh import local_mesh, make_mesh
+from comap_jax.types import flatten
 from comap_jax.workdir import Workdir
-from tests import prompted
+from tests import prompted, trained
 from tests.modes.test_check import check, projected_steps, trained_steps
 from tests.modes.test_plan import SMALL
-from tests.runs import RELEASED, SMOKE, lines, results
+from tests.runs import RELEASED, SMOKE, config_from, lines, results
 from tests.servers import ScriptedChat
 
 pytestmark = pytest.mark.slow
-# No shape changes, so the steps are those that other runs of `smoke` compile.
-LESS = "rounds.count=1", "rl.rounds=1", "dpo.rounds=1", "rl.iterations=1", "itp_r.iterations=1"
-LESS += "eval.max_episodes=2", "eval.held_out_episodes=1", "eval.watch=false"
-FLAGS = [*SMOKE, *(f"--config.{setting}" for setting in LESS)]
+STEPS = 6  # The expert wins some tasks in so many.
+LESS = {
+    "env.max_steps": STEPS,
+    "data.episodes": 20,
+    "eval": {"max_episodes": 2, "held_out_episodes": 1, "watch": False},
+    "warm_start.rollouts": 2,
+    "reflection_init.episodes": 2,
+    "rounds": {"count": 1, "episodes": 2},
+    "rl": {"rounds": 1, "iterations": 1},
+    "dpo.rounds": 1,
+    "itp_r": {"iterations": 1, "episodes": 2},
+}
+FLAGS = [*SMOKE, *(f"--config.{key}={value}" for key, value in flatten(LESS))]
 IMAGINING = "comap", "imagine_and_act", "rap", "itp_i", "itp_r"
 OWN_STEP_FIELDS = {"itp_i": "horizon", "itp_r": "horizon", "wkm": "knowledge"}
+
+
+@pytest.fixture(scope="module")
+def smoke_vocabulary():
+    """Other tests' runs of `smoke` have these words, and so have compiled the same steps."""
+    env, new_tokenizer = comap_jax.make_env("household"), build._new_tokenizer
+    shown = build.load_demonstrations(config_from("smoke"), env)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(build, "_new_tokenizer", lambda config, *_: new_tokenizer(config, env, shown))
+        for name in "wkm", "itp_r":
+            patch.setattr(methods.load(name), "phrases", trained.PHRASES)
+        yield
 
 
 def check_and_train(workdir, flags, capsys):
@@ -37,7 +59,7 @@ def check_and_train(workdir, flags, capsys):
     hours = shown.partition("Projected hours")[2].partition("\n\n")[0]
     stages = [line.split()[0] for line in hours.splitlines()[3:-1]]
     assert stages == results(workdir)["stages"] and "parse rate of drafts" in shown
-    projected, done = projected_steps(trial, stages[0], 8), trained_steps(workdir, stages[0])
+    projected, done = projected_steps(trial, stages[0], STEPS), trained_steps(workdir, stages[0])
     assert projected == pytest.approx(done, rel=0.1)
 
 
@@ -63,6 +85,7 @@ def play_and_load(workdir, name, capsys, monkeypatch):
                 call()
 
 
+@pytest.mark.usefixtures("smoke_vocabulary")
 @pytest.mark.parametrize("name", methods.names())
 def test_a_method_is_checked_trained_played_loaded_and_exported(
     name, tmp_path, capsys, monkeypatch
@@ -71,8 +94,8 @@ def test_a_method_is_checked_trained_played_loaded_and_exported(
     record = results(run)["evaluations"][-1]
     assert set(RELEASED["own_metrics"].get(name, ())) <= set(record)
     phases = {row["phase"] for row in lines(run / "metrics.jsonl")}
-    # Reflexion now reports its first trial apart from its retries.
-    assert set(RELEASED["phases"].get(name, ())) - {"tuning/trials"} <= phases
+    # Reflexion now keeps its retries apart, and so short a run gives a failure agent no pair.
+    assert set(RELEASED["phases"].get(name, ())) - {"tuning/trials", "failure_agent"} <= phases
     episode = lines(Workdir(run).episodes(record["stage"], "tuning"))[0]
     assert OWN_STEP_FIELDS.get(name, "action") in episode["steps"][0]
 
@@ -87,7 +110,7 @@ def test_a_method_is_checked_trained_played_loaded_and_exported(
 def test_a_method_is_checked_played_and_loaded_on_a_server(name, tmp_path, capsys, monkeypatch):
     with ScriptedChat(["look"]) as server:
         served = f"method.name={name}", "model.name=scripted", f"model.url={server.url}"
-        flags = [*FLAGS, *(f"--config.{setting}" for setting in (*served, "env.max_steps=3"))]
+        flags = [*FLAGS, *(f"--config.{setting}" for setting in served)]
         check_and_train(tmp_path, flags, capsys)
         play_and_load(tmp_path, name, capsys, monkeypatch)
     assert main(["--mode=plan", "--topology=v5e:2x2", *flags]) == 2

@@ -98,11 +98,8 @@ class TrialHarness(Harness):
             found.played |= dict.fromkeys(prompts if start_env else (), 1 / length)
         work = {"episodes": len(tasks)} if start_env else {"steps": len(tasks) * STEPS}
         found.work.append(Work(self.stage, name, **work))
-        repeated: list[Any] = [
-            dataclasses.replace(result, task_id=task) if isinstance(result, Episode) else result
-            for result, (task, _) in zip(itertools.cycle(found.results[name]), tasks)
-        ]
-        return repeated
+        repeated = zip(itertools.cycle(found.results[name]), tasks)
+        return [_as_of(task, result) if start_env else result for result, (task, _) in repeated]
 
     def fit_with_ema(
         self,
@@ -191,3 +188,12 @@ def _first_steps(data: TrainingSet, count: int) -> TrainingSet:
         chosen.append(next(episodes)[:count])
         count -= len(chosen[-1])
     return chosen
+
+
+def _as_of(task: str, result: Any) -> Any:
+    """Returns a program's result, with the episodes in it renamed to another task's."""
+    if isinstance(result, Episode):
+        return dataclasses.replace(result, task_id=task)
+    if isinstance(result, list) or hasattr(result, "_make"):
+        return getattr(result, "_make", list)(_as_of(task, part) for part in result)
+    return result

@@ -44,6 +44,7 @@ def run(config: Config, env: Environment, origin: Origin | None) -> Trial:
     tasks = env.tasks("train") or env.tasks(config.eval.splits[0])
 
     def new_harness(*arguments: Any) -> TrialHarness:
+        """Its demonstrations repeat one batch, as the results of annotating them will."""
         h = TrialHarness(*arguments, found=found)
         batch = itertools.islice(itertools.cycle(h.imitable), batch_size(h))
         repeated = zip(range(total), itertools.cycle(batch), itertools.cycle(tasks))
@@ -67,7 +68,7 @@ def run(config: Config, env: Environment, origin: Origin | None) -> Trial:
                 _, episodes = method.evaluate(params, split, tasks[:count])
 
     lengths = {"to the step limit": float(method.harness.max_steps)}
-    if imitated := [sum(not step.random for step in e.steps) for e in shown]:
+    if imitated := [n for e in shown if (n := sum(not step.random for step in e.steps))]:
         lengths = {"as the expert's": statistics.fmean(imitated), **lengths}
     played = [e for e in episodes[: batch_size(method.harness)] if e.steps]
     shown, memory = shown[:_FOR_A_VOCABULARY], meters.peak_memory()
