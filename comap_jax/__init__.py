@@ -31,7 +31,7 @@ def load_agent(
     stage: str | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> "InteractiveAgent":
-    """Loads a run's agent as it was after `stage`, by default the last finished one.
+    """Loads a run's agent as it was after `stage`, by default its best on `tuning`.
 
     It samples as the run's evaluation does. `overrides` sets runtime keys, such as
     `{"eval.temperature": 0.0, "env.data_dir": "games"}`.

@@ -47,8 +47,9 @@ _PURPOSES = """modes:
 Set any config key with --config.KEY=VALUE, such as --config.seed=1.
 In a sweep, --config.KEY@NAME=VALUE sets it for one environment or method."""
 _FLAGS = {
-    "play": ("workdir", "task", "manual"),
-    "export": ("workdir", "output"),
+    "eval": ("workdir", "stage"),
+    "play": ("workdir", "task", "manual", "stage"),
+    "export": ("workdir", "output", "stage"),
     "check": (),
     "plan": ("topology",),
     "data": ("output", "source", "skip_bad"),
@@ -56,7 +57,7 @@ _FLAGS = {
     "compare": ("output", "reference"),
 }
 """What a mode's `run` takes after its subject, if not the workdir alone."""
-_OPTIONAL = ("source", "skip_bad", "only", "reference", "task", "manual")
+_OPTIONAL = ("source", "skip_bad", "only", "reference", "task", "manual", "stage")
 _OVERRIDE = "--config."
 
 
@@ -116,6 +117,7 @@ def parser() -> argparse.ArgumentParser:
     configs = f"{', '.join(shipped())}; for sweep: {', '.join(sweeps.shipped())}"
     parser.add_argument("--config", help=f"a Python file, or one of: {configs}")
     parser.add_argument("--workdir", type=Workdir, help="the run's folder, or a gs:// path")
+    parser.add_argument("--stage", help="for eval (else the last), play and export (else the best)")
     parser.add_argument("--task", help="for play: a task id; else the first one that is evaluated")
     parser.add_argument("--manual", action="store_true", help="for play: type the actions")
     parser.add_argument("--output", help="for export, data and compare: the folder to write")

@@ -7,6 +7,16 @@ from comap_jax.errors import UserError
 from comap_jax.types import flatten
 
 CONFIG_VERSION = 2
+METRICS_VERSION = 2
+_FIRST_METRICS = {
+    "delta_f1": "word_delta_f1",
+    "copy_delta_f1": "word_copy_delta_f1",
+    "adoption_ratio": "word_adoption_ratio",
+    "urr": "no_gain_share",
+    "hrr": "loss_share",
+    "brp": "gain_share",
+}
+"""They counted words, and were shares of revised steps by their discounted returns."""
 
 
 def current_config(manifest: Mapping[str, Any]) -> dict[str, Any]:
@@ -17,15 +27,26 @@ def current_config(manifest: Mapping[str, Any]) -> dict[str, Any]:
             f"The run has config version {version!r}. This release reads 1 to {CONFIG_VERSION}."
         )
     if version < 2:
-        values["eval.watch"] = False
+        values |= {"eval.watch": False, "eval.best": False}
+        values |= {
+            "method.rationale": False,
+            "returns.margin": 0.0,
+            "method.ref_weight": values.get("method.alpha", 1.0),
+        }
+        values |= {"lookahead.candidates": 0, "lookahead.sure": None}
         if values.get("env.name") in ("webshop", "agentgym"):
             values["env.scheme"] = values.get("env.scheme") or "upstream"
     return values
 
 
 def current_record(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns an evaluation with its rates over all tasks, and over each task's first trial."""
+    """Returns an evaluation with its rates over all tasks, and over each task's first trial.
+
+    Metrics whose definitions have changed get names that say what they were.
+    """
     record = dict(record)
+    if "metrics_version" not in record:
+        record = {_FIRST_METRICS.get(name, name): value for name, value in record.items()}
     if "trials" in record and "best_of_n_success_rate" not in record:
         # Its episodes were each task's last trial, so their other figures are not the first's.
         record["best_of_n_success_rate"] = record["success_rate"]

@@ -200,6 +200,7 @@ class EvalConfig(Section):
     splits: Runtime[Names] = ("valid_seen", "valid_unseen")  #: The splits that a run reports on
     stages: Runtime[Literal["every", "last"]] = "last"  #: Which stages play those splits
     watch: Runtime[bool] = True  #: Play `tuning` after each stage, if there are several
+    best: Runtime[bool] = True  #: Name the stage that is best on `tuning`, and load that one
     max_episodes: Runtime[PositiveInt | None] = None  #: Tasks per split; else all
     temperature: Runtime[NonNegativeFloat] = 0.7  #: The policy's temperature in evaluation
     top_p: Runtime[PositiveFraction] = 0.9  #: The policy's top-p in evaluation

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -151,6 +152,12 @@ class Workdir:
                 f"Finished stages: {', '.join(finished) or 'none'}."
             )
         return stage or finished[-1]
+
+    def chosen_stage(self, stage: str | None) -> str:
+        """Returns `stage`, or else the best on `tuning` if the run names one, or else the last."""
+        if not stage and (stage := (self.read_results() or {}).get("best_stage")):
+            print(f"Using {self.finished_stage(stage)}, the best stage on tuning.", file=sys.stderr)
+        return self.finished_stage(stage)
 
     def read_metrics(self) -> list[Record]:
         with self._reading():

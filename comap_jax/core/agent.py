@@ -124,6 +124,7 @@ class Reflection(NamedTuple):
     refined: Response | None = None
     q: float | None = None
     """The geometric mean of the probabilities of the refined action's tokens."""
+    info: Mapping[str, Any] = {}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -65,7 +65,9 @@ class FewShotMethod(Method):
 
     @classmethod
     def roles(cls, config: Config) -> tuple[str, ...]:
-        return () if config.model.url else (POLICY, *cls.trained_roles(config))
+        return (
+            () if config.model.url else tuple(dict.fromkeys([POLICY, *cls.trained_roles(config)]))
+        )
 
     @classmethod
     def losses(cls, config: Config) -> dict[str, RoleLoss]:
@@ -121,7 +123,7 @@ class FewShotMethod(Method):
         return Agent(self.few_shot_policy(initial_observation))
 
     def episode_metrics(self, episodes: Sequence[Episode]) -> Record:
-        return super().episode_metrics(episodes) | metrics.imagination(episodes, self.prompts)
+        return super().episode_metrics(episodes) | metrics.imagination(episodes, self.harness.env)
 
 
 class ImaginingConfig(FewShotConfig):
@@ -150,7 +152,7 @@ class ImaginingMethod(FewShotMethod):
     def warm_start(self, params: RoleParams) -> RoleParams:
         """Trains the world model on the demonstrations and on the policy's own play."""
         self.prompting(params)
-        if WORLD_MODEL in self.inherited_roles:
+        if WORLD_MODEL in self.inherited_roles or WORLD_MODEL not in params:
             return params
 
         def agent(initial_observation: str) -> Agent:
@@ -163,5 +165,5 @@ class ImaginingMethod(FewShotMethod):
 
     def world_model(self, policy: Policy) -> WorldModel:
         """Returns the trained world model, or else one that asks `policy`."""
-        is_trained = self.trained_roles(self.config)
+        is_trained = WORLD_MODEL in self.trained_roles(self.config)
         return WorldModel(self.prompts) if is_trained else PromptedWorldModel(self.prompts, policy)

@@ -64,8 +64,10 @@ class Method(abc.ABC):
         self.prompts = PromptBuilder(harness.chat, harness.env, self.config.prompt, self.reserve())
         self.examples = ExampleBuilder(self.prompts)
         self.memory: Record = {}
-        """What it knows besides weights, as JSON. It is saved and restored with each stage."""
+        """What it knows besides weights, as JSON. It is saved and restored with each stage.
+        An entry whose name begins with `_` serves training alone, and is not exported."""
         self.inherited_roles: Sequence[str] = ()
+        """The roles that `init_from` has given it, and that its warm start leaves as they are."""
 
     @classmethod
     def all_sections(cls) -> list[tuple[str, type[Section]]]:
@@ -121,6 +123,11 @@ class Method(abc.ABC):
         return []
 
     @classmethod
+    def privileges(cls, config: Config) -> list[str]:
+        """Returns what training reads besides demonstrations and its own play, such as `forks`."""
+        return []
+
+    @classmethod
     def describe(cls, config: Config) -> Record:
         """Returns entries for the top of `results.json`."""
         return {}
@@ -146,6 +153,9 @@ class Method(abc.ABC):
             )
         copies = cls.policy_copies if is_warm_start else ()
         roles = {role: POLICY if role in copies else role for role in cls.roles(config)}
+        if is_shared and not set(roles.values()).issubset(source.plan.roles):
+            # Its own warm start runs, and leaves the policy as it is.
+            return StartingPoint(source.stage, {POLICY: POLICY}, counts_as_finished=False)
         return StartingPoint(source.stage, roles)
 
     def reopen(self, run: Workdir) -> None:  # noqa: B027

@@ -40,6 +40,8 @@ def state_room(method: Method) -> int:
 def fit_policy(method: Method, start: Params) -> Params:
     """Imitates the demonstrations and, with `warm_start.joint`, learns their states too."""
     h, settings = method.harness, method.config.warm_start
+    if POLICY in method.inherited_roles:
+        return start
     data = [method.examples.from_episode(e, True, settings.joint) for e in h.demonstrations]
     loss = NllLoss(state_weight=settings.state_weight)
     return h.fit("policy", start, data, loss, settings.policy)
@@ -80,6 +82,10 @@ class IterativeMethod(Method):
         if is_own and source.stage not in cls.stages(config):
             raise UserError(f"init_from is at {source.stage}, but {key} is {config.values[key]}.")
         return super().init_from(config, source)
+
+    @classmethod
+    def privileges(cls, config: Config) -> list[str]:
+        return ["reward"] if len(cls.stages(config)) > 1 else []
 
     @classmethod
     def warm_start_key(cls, config: Config) -> object:

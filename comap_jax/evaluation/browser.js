@@ -65,6 +65,7 @@ function drawStep(step) {
     thought: step.thought,
     draft: step.draft,
     imagined,
+    rationale: step.rationale,
     real: actual,
     refined: step.refined,
     gate: step.p && gate(step),

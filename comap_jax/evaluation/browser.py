@@ -15,7 +15,7 @@ MAX_CHARACTERS = 4000
 """Of one text. The episode files hold the rest."""
 _IN_A_PACK = 100
 _TEXTS = (
-    *("action", "observation", "thought", "knowledge", "foresight"),
+    *("action", "observation", "thought", "knowledge", "foresight", "rationale"),
     *("draft", "imagined", "draft_outcome", "refined"),
 )
 

@@ -1,16 +1,12 @@
 """How good an agent is, how good its imagined states are, and what its revisions were worth."""
 
-import collections
 import difflib
-import functools
 import math
-import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from typing import Any
 
 from comap_jax.data.episodes import Episode
-from comap_jax.data.prompt_builder import PromptBuilder
 from comap_jax.data.tasks import tasks_hash
 from comap_jax.data.tokens import Tokens
 from comap_jax.envs.base import Environment
@@ -67,32 +63,60 @@ def task_metrics(episodes: Sequence[Episode], env: Environment) -> dict[str, Any
     }
 
 
-@functools.lru_cache(maxsize=2**12)
-def _words(text: str) -> collections.Counter[str]:
-    return collections.Counter(re.findall(r"\w+", text.lower()))
+def control(episodes: Sequence[Episode], tasks: Sequence[str], costs: Any) -> dict[str, Any]:
+    """One way of acting, with enough to pair it with another, task by task."""
+    won = {episode.task_id for episode in episodes if episode.success}
+    return {
+        "success_rate": success_rate(episodes, tasks),
+        "tokens": costs.prompt_tokens + costs.generated_tokens,
+        "failed": [task for task in tasks if task not in won],
+    }
 
 
-def delta_f1(current: str, imagined: str, real: str) -> float:
-    """F1 between the words that each next state adds to the current one; 1 if neither adds any."""
-    predicted, actual = (_words(text) - _words(current) for text in (imagined, real))
-    size = predicted.total() + actual.total()
-    return 2 * (predicted & actual).total() / size if size else 1.0
+def nothing_new(observation: str, seen: Sequence[str]) -> bool:
+    """Whether this was seen before, and nothing has been seen for the first time since.
+
+    So going in circles is nothing new, but coming back with something picked up is.
+    """
+    if observation not in seen:
+        return False
+    after_last = len(seen) - seen[::-1].index(observation)
+    return set(seen[after_last:]) <= set(seen[:after_last])
 
 
-def imagined_f1(prompts: PromptBuilder, current: str, imagined: str, real: str) -> float:
-    """Delta-F1 of an imagined state against the whole real one, as prompts show observations."""
-    return delta_f1(prompts.shown(current), imagined, prompts.shown(real))
+def delta_f1(current: Set[str], predicted: Set[str], real: Set[str]) -> float:
+    """F1 between the facts that each next state adds to the current one; 1 if neither adds any.
+
+    A prediction in which no fact can be read scores 0.
+    """
+    if real and not predicted:
+        return 0.0
+    ours, theirs = predicted - current, real - current
+    return 2 * len(ours & theirs) / (len(ours) + len(theirs)) if ours or theirs else 1.0
 
 
-def imagination(episodes: Sequence[Episode], prompts: PromptBuilder) -> dict[str, Any]:
+def scores(
+    env: Environment, current: str, action: str, imagined: str, real: str
+) -> tuple[float, float]:
+    """The Delta-F1 of an imagined state, and that of a template which echoes the action."""
+    before, after, echo = env.facts(current), env.facts(real), env.echo(current, action)
+    return delta_f1(before, env.facts(imagined), after), delta_f1(before, env.facts(echo), after)
+
+
+def with_floor(pairs: Sequence[tuple[float, float]]) -> dict[str, float | None]:
+    """The means of some steps' `scores`."""
+    return {"delta_f1": mean(x for x, _ in pairs), "echo_delta_f1": mean(x for _, x in pairs)}
+
+
+def imagination(episodes: Sequence[Episode], env: Environment) -> dict[str, Any]:
     """Delta-F1, over the steps that executed the very action that was imagined."""
-    scores, copies = [], []
-    for episode in episodes:
-        for seen, step in zip(observations(episode), episode.steps, strict=False):
-            if step.imagined is not None and step.draft == step.action:
-                scores.append(imagined_f1(prompts, seen, step.imagined, step.observation))
-                copies.append(imagined_f1(prompts, seen, prompts.shown(seen), step.observation))
-    return {"delta_f1": mean(scores), "copy_delta_f1": mean(copies), "delta_f1_steps": len(scores)}
+    pairs = [
+        scores(env, seen, step.action, step.imagined, step.observation)
+        for episode in episodes
+        for seen, step in zip(observations(episode), episode.steps, strict=False)
+        if step.imagined is not None and step.draft == step.action
+    ]
+    return {**with_floor(pairs), "delta_f1_steps": len(pairs)}
 
 
 def changed_tokens(current: Tokens, following: Tokens) -> list[float]:
@@ -104,10 +128,25 @@ def changed_tokens(current: Tokens, following: Tokens) -> list[float]:
     return marks
 
 
-def revision_rates(returns: Sequence[tuple[float, float]]) -> dict[str, float | None]:
-    """From the (draft, refined) returns of revised steps: unnecessary, harmful and beneficial."""
+def revision_rates(
+    outcomes: Sequence[tuple[bool, bool]], differing: int, kept_wins: int
+) -> dict[str, float | None]:
+    """URR and HRR, over the states whose draft wins, and BRP, over those that reflection changes.
+
+    Args:
+        outcomes: Whether the draft wins and whether the reflected action does, in a random sample
+            of the states where the two differ.
+        differing: How many such states there are.
+        kept_wins: How many of the other states lead to a win.
+    """
+    if differing and not outcomes:
+        return dict.fromkeys(("urr", "hrr", "brp"))
+    weight = differing / max(len(outcomes), 1)
+    unnecessary = weight * sum(draft for draft, _ in outcomes)
+    harmful = weight * sum(draft and not refined for draft, refined in outcomes)
+    wins = kept_wins + unnecessary
     return {
-        "urr": mean(refined <= draft for draft, refined in returns),
-        "hrr": mean(refined < draft for draft, refined in returns),
-        "brp": mean(refined > draft for draft, refined in returns),
+        "urr": unnecessary / wins if wins else None,
+        "hrr": harmful / wins if wins else None,
+        "brp": mean(refined and not draft for draft, refined in outcomes),
     }

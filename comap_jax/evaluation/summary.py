@@ -23,8 +23,9 @@ STREAM = (
     "tasks. Success is the mean over that stream, which starts from an empty memory."
 )
 LABEL_SOURCES = {
+    "gate": "the action gate's own decisions, as in the paper",
     "hindsight": "the real outcomes of both actions, with no reward and no expert",
-    "success": "episodes filtered by the environment's success flag",
+    "success": "the gate's decisions in won episodes, as in the authors' release",
     "expert": "the expert's action in each visited state",
 }
 
@@ -46,6 +47,7 @@ class Column:
 COLUMNS = {
     "Tasks": (
         Column("episodes", "Episodes", "{:,}", "Episodes evaluated."),
+        Column("real_steps", "Real steps", "{:,}", "Steps of training so far, forks included."),
         Column("success_rate", "Success", "{:.1%}", "Share of all tasks won, at the first try."),
         Column("success_ci95", "95% CI", "{0[0]:.1%}-{0[1]:.1%}", "Interval of the success rate."),
         Column("trials", "Trials", "{}", "Most trials of a task."),
@@ -61,13 +63,21 @@ COLUMNS = {
         Column("invalid_action_rate", "Invalid", "{:.1%}", "Share of actions that were invalid."),
     ),
     "World model and reflection": (
-        Column("delta_f1", "Delta-F1", "{:.3f}", "F1 of the imagined change against the real one."),
-        Column("copy_delta_f1", "Copy F1", "{:.3f}", "Delta-F1 of repeating the last observation."),
+        Column("delta_f1", "Delta-F1", "{:.3f}", "F1 of the imagined new facts against the real."),
+        Column("echo_delta_f1", "Echo F1", "{:.3f}", "Delta-F1 of a template of the action."),
         Column("change_nll", "Change NLL", "{:.3f}", "NLL of the tokens that an action changed."),
-        Column("urr", "URR", "{:.1%}", "Share of revisions that were unnecessary."),
-        Column("hrr", "HRR", "{:.1%}", "Share of revisions that lowered the return."),
-        Column("brp", "BRP", "{:.1%}", "Share of revisions that raised the return."),
+        Column("urr", "URR", "{:.1%}", "Share of winning drafts that reflection changed."),
+        Column("hrr", "HRR", "{:.1%}", "Share of winning drafts that it turned into losses."),
+        Column("brp", "BRP", "{:.1%}", "Share of its changes that turned a loss into a win."),
         Column("adoption_ratio", "Adoption", "{:.1%}", "Share of imagined states the gate kept."),
+    ),
+    "Earlier definitions": (
+        Column("word_delta_f1", "Word F1", "{:.3f}", "F1 of the imagined new words, not facts."),
+        Column("word_copy_delta_f1", "Copy F1", "{:.3f}", "That of repeating the observation."),
+        Column("no_gain_share", "No gain", "{:.1%}", "Revisions that did not raise the return."),
+        Column("loss_share", "Loss", "{:.1%}", "Revisions that lowered the discounted return."),
+        Column("gain_share", "Gain", "{:.1%}", "Revisions that raised the discounted return."),
+        Column("word_adoption_ratio", "Adoption", "{:.1%}", "Imagined states with enough word F1."),
     ),
     "Memory": (
         Column("procedures", "Procedures", "{:,}", "Nodes of the graph when the stream ended."),
@@ -138,6 +148,8 @@ def remarks(results: Record) -> dict[str, str]:
     lines = {
         "Ablations": ", ".join(results.get("ablations", ())),
         "Labels": results["labels"] and label_source(results),
+        "Privileges": ", ".join(results.get("privileges", ())),
+        "Best stage on tuning": results.get("best_stage"),
         "Success means": results.get("success_means"),
         "Stream": STREAM if any("stream" in r for r in results["evaluations"]) else None,
         "Lost to faults": shortened(", ".join(lost), _LONGEST_LIST),

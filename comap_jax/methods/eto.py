@@ -132,6 +132,10 @@ class Eto(IterativeMethod):
     def losses(cls, config: Config) -> dict[str, RoleLoss]:
         return dict.fromkeys(cls.roles(config), RoleLoss(DpoLoss(config.dpo.batch_size, 1.0), True))
 
+    @classmethod
+    def privileges(cls, config: Config) -> list[str]:
+        return ["reward", "hidden progress"]
+
     def train_round(self, number: int, params: RoleParams) -> RoleParams:
         failures = self.failures("rollouts", params[POLICY], self.tasks)
         pairs, imitation = self.against_demonstrations(failures), self.config.eto.imitation_weight

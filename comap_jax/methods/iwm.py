@@ -68,6 +68,10 @@ class Iwm(Sft):
     def stages(cls, config: Config) -> list[str]:
         return ["world_modelling", "imitation"]
 
+    @classmethod
+    def privileges(cls, config: Config) -> list[str]:
+        return ["forks", "admissible actions"]
+
     def reserve(self) -> int:
         return super().reserve() + state_room(self)
 

@@ -15,5 +15,7 @@ class Sft(Method):
 
     def warm_start(self, params: RoleParams) -> RoleParams:
         h, settings = self.harness, self.config.warm_start.policy
+        if POLICY in self.inherited_roles:
+            return params
         data = list(map(self.examples.actions, h.demonstrations))
         return params | {POLICY: h.fit("policy", params[POLICY], data, NllLoss(), settings)}

@@ -1,4 +1,4 @@
-"""`--mode=eval`: evaluates a run's last finished stage, and adds the records to its results."""
+"""`--mode=eval`: evaluates a run's stage, by default its last, and adds the records to its results."""
 
 import contextlib
 
@@ -8,11 +8,11 @@ from comap_jax.schema import Config
 from comap_jax.workdir import Workdir
 
 
-def run(config: Config, workdir: Workdir) -> None:
-    workdir.finished_stage()
+def run(config: Config, workdir: Workdir, stage: str | None = None) -> None:
+    stage = workdir.finished_stage(stage)
     with contextlib.closing(inputs.open_env(config, config.eval.splits)) as env:
         inputs.check_unchanged(workdir, inputs.fingerprints(config, env, training=False))
         with process.locked_run(config, workdir) as is_primary:
-            loop.evaluate(config, env, workdir)
+            loop.evaluate(config, env, workdir, stage)
             if is_primary:
                 report.run(workdir)

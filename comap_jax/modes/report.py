@@ -26,7 +26,8 @@ def run(workdir: Workdir) -> None:
         else:
             browser.add(name, episodes)
             example = example or _example(record, episodes)
-    results["evaluations"] = list(map(migrations.current_record, results["evaluations"]))
+    for records in "evaluations", "held_out":
+        results[records] = list(map(migrations.current_record, results[records]))
     write_report(workdir.report, results, workdir.read_metrics(), example, browser)
     print_summary(results, example)
     for note in browser.notes:

@@ -83,7 +83,9 @@ class InteractiveAgent:
         (agent, history), future = self._now(), self._prompts.encode_observation(imagined)
         if not agent.reflector:
             raise UserError(f"This agent of {self._method.config.method.name} does not reflect.")
-        p, refined, q = self._run(agent.reflector.reflect(history, self._response(draft), future))
+        p, refined, q, _ = self._run(
+            agent.reflector.reflect(history, self._response(draft), future)
+        )
         return Reflection(self._keep(refined) if refined else None, p, q)
 
     def act(self) -> str:
@@ -137,7 +139,7 @@ def load_agent(
     path: str | os.PathLike[str], stage: str | None, overrides: Mapping[str, Any]
 ) -> InteractiveAgent:
     workdir = Workdir(os.fspath(path))
-    config, stage = stored.stored_config(workdir, overrides), workdir.finished_stage(stage)
+    config, stage = stored.stored_config(workdir, overrides), workdir.chosen_stage(stage)
     resources = contextlib.ExitStack()
     with contextlib.ExitStack() as on_failure:
         on_failure.enter_context(resources)

@@ -1,6 +1,7 @@
 """Takes a method through its stages, and opens finished ones again."""
 
 import contextlib
+import functools
 import importlib.metadata
 from collections.abc import Mapping
 
@@ -59,12 +60,12 @@ def train(
     for stage in remaining_stages(method, origin):
         with recorder.recording(stage):
             params = method.train(stage, params)
-            recorder.finish(params)
+            recorder.finish(params, functools.partial(_restore_own, method, params, workdir))
 
 
-def evaluate(config: Config, env: Environment, workdir: Workdir) -> None:
-    """Evaluates the last finished stage, and adds to the run's results."""
-    method, params = reopen(config, env, workdir, workdir.finished_stage())
+def evaluate(config: Config, env: Environment, workdir: Workdir, stage: str) -> None:
+    """Evaluates a finished stage, and adds to the run's results."""
+    method, params = reopen(config, env, workdir, stage)
     recorder = RunRecorder(method, workdir)
     for split in config.eval.splits:
         recorder.evaluate(params, split)
@@ -92,13 +93,18 @@ def restore(method: Method, untrained: RoleParams, origin: Origin | None) -> Rol
     """Gives `method` the memory that its origin has, and returns the weights."""
     if not origin:
         return untrained
-    workdir, (stage, roles, _) = origin.workdir, origin.start
-    method.memory, method.inherited_roles = workdir.read_memory(stage), list(roles)
+    workdir, (stage, roles, counts_as_finished) = origin.workdir, origin.start
+    method.memory = workdir.read_memory(stage) if counts_as_finished else {}
+    method.inherited_roles = () if counts_as_finished else list(roles)
     if not roles:
         return untrained
     like = dict.fromkeys(stored.read_plan(workdir).roles, untrained[min(roles)])
     theirs = checkpoints.restore(workdir.checkpoint(stage), like)
     return untrained | {role: theirs[source] for role, source in roles.items()}
+
+
+def _restore_own(method: Method, like: RoleParams, workdir: Workdir, stage: str) -> RoleParams:
+    return restore(method, like, _own_stage(method.config, workdir, stage))
 
 
 def _own_stage(config: Config, workdir: Workdir, stage: str) -> Origin:

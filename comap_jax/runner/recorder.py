@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 import tensorboardX
@@ -17,6 +17,7 @@ from comap_jax.data.importing.admission import admit
 from comap_jax.data.tasks import fixed_subset, seed_of, tasks_hash
 from comap_jax.evaluation import metrics
 from comap_jax.inference.requests import Costs
+from comap_jax.migrations import METRICS_VERSION
 from comap_jax.runner.inputs import admission
 from comap_jax.runner.stored import Origin
 from comap_jax.storage import folders
@@ -28,6 +29,9 @@ _WITHOUT_AN_EXPERT = {
     "held_out": "the held-out losses, which are taken on the expert's episodes",
     "expert_returns": "URR, HRR and BRP under the expert's play; the policy plays on instead",
 }
+
+
+Restore = Callable[[str], RoleParams]
 
 
 class RunRecorder:
@@ -43,6 +47,7 @@ class RunRecorder:
             "seed": config.seed,
             "ablations": list(config.method.ablations or ()),
             **{"labels": None, "judge": None, **method.describe(config)},
+            "privileges": method.privileges(config),
             "max_steps": self._harness.max_steps,
             "success_means": method.harness.env.success_means,
             "unavailable": {} if method.harness.env.has_expert else _WITHOUT_AN_EXPERT,
@@ -96,8 +101,11 @@ class RunRecorder:
             harness.log = log
             yield
 
-    def finish(self, params: RoleParams) -> None:
-        """Saves and evaluates the stage. It counts as finished only with the last write."""
+    def finish(self, params: RoleParams, restore: Restore | None = None) -> None:
+        """Saves and evaluates the stage. It counts as finished only with the last write.
+
+        After the last stage, `restore` gives the best one's weights, for the reported splits.
+        """
         stage = self._harness.stage
         if params:
             checkpoints.save(self._workdir.checkpoint(stage), params)
@@ -108,7 +116,16 @@ class RunRecorder:
             spent.add(self._costs[use])
         self._results.setdefault("spent_by_stage", {})[stage] = dataclasses.asdict(spent)
         self._hold_out(stage, params)
-        for split in self._method.evaluated_splits(self._config, stage):
+        splits = self._method.evaluated_splits(self._config, stage)
+        if "tuning" in splits:
+            self.evaluate(params, "tuning")
+            if (
+                restore
+                and self._config.eval.best
+                and stage == self._method.stages(self._config)[-1]
+            ):
+                self._name_best(restore)
+        for split in filter("tuning".__ne__, splits):
             self.evaluate(params, split)
         self._results["stages"].append(stage)
         self.save()
@@ -147,15 +164,35 @@ class RunRecorder:
             typed = (dataclasses.replace(e, task_type=type_of(e.task_id)) for e in episodes)
             self._workdir.write_lines(path, map(Episode.to_json, typed))
         sampling = {"temperature": settings.temperature, "top_p": settings.top_p}
-        records.append({"stage": stage, "split": split, "repeat": repeat, **record, **sampling})
+        steps = self._results.get("spent_by_stage", {}).get(stage, {}).get("env_steps")
+        head = {"stage": stage, "split": split, "repeat": repeat, "real_steps": steps}
+        records.append({**head, **record, **sampling, "metrics_version": METRICS_VERSION})
 
     def save(self) -> None:
         """Writes the results, then drops the progress that led to them."""
         costs = {use: dataclasses.asdict(spent) for use, spent in self._costs.items()}
         if hosts.is_primary():
             self._workdir.write_results({**self._results, "costs": costs})
-            storage.remove(self._workdir.progress / self._harness.stage)
+            storage.remove(self._workdir.progress)
         stopping.stop_if_asked()
+
+    def _name_best(self, restore: Restore) -> None:
+        """A tie goes to the later stage."""
+        h, records, memory = self._harness, self._results["evaluations"], self._method.memory
+        watched = [r for r in records if r["split"] == "tuning" and not r["repeat"]]
+        best = self._results["best_stage"] = max(watched[::-1], key=lambda r: r["success_rate"])[
+            "stage"
+        ]
+        missing = [
+            s
+            for s in self._config.eval.splits
+            if not any((r["stage"], r["split"]) == (best, s) for r in records)
+        ]
+        if best != (last := h.stage) and missing:
+            params, h.stage = restore(best), best
+            for split in missing:
+                self.evaluate(params, split)
+            h.stage, self._method.memory = last, memory
 
     def _hold_out(self, stage: str, params: RoleParams) -> None:
         if not (self._harness.env.has_expert and self._method.trained_roles(self._config)):
@@ -164,7 +201,9 @@ class RunRecorder:
             _count(self._held_out, self._costs["evaluation"])
         self._harness.costs, self._harness.progress = self._costs["evaluation"], Progress()
         losses = self._method.held_out_losses(params, self._held_out)
-        self._results["held_out"].append({"stage": stage, **losses})
+        self._results["held_out"].append(
+            {"stage": stage, **losses, "metrics_version": METRICS_VERSION}
+        )
 
     @functools.cached_property
     def _held_out(self) -> list[Episode]:

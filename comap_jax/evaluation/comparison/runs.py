@@ -53,6 +53,7 @@ class Run:
     training_costs: dict[str, int]
     """Those of inherited stages included."""
     has_all_costs: bool
+    privileges: list[str] | None
     evaluations: dict[str, Evaluation]
 
 
@@ -118,6 +119,7 @@ def _read(workdir: Workdir, read_plan: ReadPlan) -> Run:
         results.get("success_means", Environment.success_means),
         _training_costs(results, shared=_shares_start(workdir)),
         "inherited" in costs or not config["init_from"],
+        results.get("privileges"),
         {split: _evaluation(workdir, config, record) for split, record in records.items()},
     )
 
@@ -132,8 +134,9 @@ def _training_costs(results: Record, shared: bool) -> dict[str, int]:
     costs = collections.Counter(results["costs"]["training"])
     inherited = results["costs"].get("inherited", {})
     costs.update(inherited)
-    if shared and inherited:
-        costs.subtract(results["spent_by_stage"]["warm_start"])
+    spent = results.get("spent_by_stage", {}).get("warm_start", {})
+    if shared and inherited and spent.get("trained_tokens") == inherited["trained_tokens"]:
+        costs.subtract(spent)
         costs.update(inherited)
     return costs
 

@@ -1,6 +1,7 @@
 """A comparison as tables of plain text."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from comap_jax.evaluation.comparison.grid import (
@@ -88,6 +89,9 @@ def _overview(comparison: Comparison) -> Table:
             if cell.best_of_n is not None:
                 best = entries.setdefault(_best_of_n(row, cell), {})
                 best[heading] = _number(cell.best_of_n.mean, 100)
+        if cells := [cell for cell, _ in cells_of(row, comparison.columns)]:
+            entries[row.label] |= _spent(cells)
+    headings += _spent([])
     meanings = dict.fromkeys(f"{c.env}: {c.success_means}" for c in comparison.columns)
     title = f"Success in percent, as the mean over seeds. It means, on {'; on '.join(meanings)}"
     return _table(title, entries, headings)
@@ -104,6 +108,7 @@ def _details(column: Column) -> Table:
                 for key, (title, factor) in OWN_FIGURES.items()
             },
             **_difference(cell.difference, "reference" if cell.reference == row else ABSENT),
+            **_spent([cell]),
         }
         if cell.best_of_n is not None:
             entries[_best_of_n(row, cell)] = _success(cell, cell.best_of_n)
@@ -112,6 +117,14 @@ def _details(column: Column) -> Table:
         f"Success: {column.success_means}"
     )
     return _table(title, entries)
+
+
+def _spent(cells: Sequence[Cell]) -> dict[Heading, str]:
+    """The most real steps that a row's training took, forks included, and what else it read."""
+    known = [run.privileges for cell in cells for run in cell.runs if run.privileges is not None]
+    steps = max(filter(None, (cell.training["env_steps"] for cell in cells)), default=0)
+    privileges = ", ".join(dict.fromkeys(itertools.chain(*known))) or "none"
+    return {("Real", "steps"): amount(steps), ("", "Privileges"): privileges if known else ABSENT}
 
 
 def _success(cell: Cell, rate: Estimate) -> dict[Heading, str]:

@@ -126,6 +126,7 @@ def _record(row: Row, column: Column, cell: Cell) -> Record:
         "reference": cell.reference and cell.reference.label,
         **_with_ends("difference", cell.difference),
         **{f"training_{key}": cost for key, cost in cell.training.items()},
+        "privileges": "; ".join(cell.runs[0].privileges or ()),
         "training_costs_complete": cell.has_all_costs,
         **{f"acting_{key}": cost for key, cost in cell.acting.items()},
     }

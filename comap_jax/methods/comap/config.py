@@ -22,15 +22,11 @@ from comap_jax.core import (
 from comap_jax.schema import EvalConfig, MethodConfig, Runtime
 
 ABLATIONS = (
-    "no_reflection",
-    "no_future_state",
-    "no_reflection_init",
-    "frozen_world_model",
-    "no_distillation",
-    "distillation_control",
-    "no_action_gate",
-    "always_imagined",
-    "always_real",
+    *("no_future_state", "no_expert_sft", "no_reflection_init", "no_action_gate"),
+    *("no_online_reflection", "frozen_world_model", "no_world_model_warm_up", "no_real_state_loss"),
+    *("no_distillation", "always_imagined"),
+    # The paper's ten are above. These are further controls.
+    *("always_real", "no_reflection", "off_policy_world_model", "distillation_control"),
 )
 _Penalty = Annotated[float, msgspec.Meta(ge=1, le=1e9, description="a number, 1 or more")]
 
@@ -40,9 +36,10 @@ class ComapConfig(MethodConfig):
 
     tau_p: Fraction = 0.5  #: A revision needs `p` above this
     tau_q: Fraction = 0.6  #: A revision needs `q` above this
-    tau_wm: Fraction = 0.6  #: Delta-F1 from which the policy trains on the imagined state
-    alpha: NonNegativeFloat = 1.0  #: Weight of the reflection loss
-    beta: NonNegativeFloat = 0.01  #: Weight of the refinement head's BCE
+    tau_wm: Fraction = 0.6  #: Agreement with the teacher from which an imagined state is used
+    alpha: NonNegativeFloat = 1.0  #: Weight of the online reflection loss
+    beta: NonNegativeFloat = 0.01  #: Weight of the refinement head's online BCE
+    ref_weight: NonNegativeFloat = 1.0  #: Weight of the loss on the first reflection labels
     eta: NonNegativeFloat = 0.5  #: Weight of self-distillation
     mu: Fraction = 0.99  #: The teacher's EMA decay, per update
     #: The divergence from the teacher to the student
@@ -52,7 +49,8 @@ class ComapConfig(MethodConfig):
     hint_share: Fraction = 0.1  #: Share of transitions that are also learned in teacher mode
     hint_weight: NonNegativeFloat = 0.1  #: Weight of that teacher-mode loss
     state_tail_weight: NonNegativeFloat = 1.0  #: Weight of a state's tokens after its first
-    reflection_thoughts: bool = False  #: Reflection targets keep their thought
+    rationale: bool | None = None  #: Reflection writes its reasons; else unless from scratch
+    reflection_thoughts: bool = False  #: Without a rationale, its targets keep their thought
 
     def __post_init__(self) -> None:
         for pair in {"always_imagined", "always_real"}, {"no_distillation", "distillation_control"}:
@@ -63,6 +61,7 @@ class ComapConfig(MethodConfig):
 class ComapWarmStartConfig(WarmStartConfig):
     """The warm start of both models."""
 
+    rehearsals: PositiveInt | None = None  #: Demonstrations that the world model learns; else all
     probes: NonNegativeInt = 0  #: Made-up actions tried in forks at each step, for the world model
 
 
@@ -80,6 +79,7 @@ class ReturnsConfig(Section):
 
     continuation: Literal["expert", "policy"] = "expert"  #: Who plays on after the action
     discount: PositiveFraction = 0.95  #: Discount per step
+    margin: NonNegativeFloat = 0.02  #: Gain in return from which a draft should be revised
 
 
 class RoundsConfig(Section):
@@ -89,7 +89,8 @@ class RoundsConfig(Section):
     episodes: PositiveInt = 3119  #: Episodes played in each
     demonstrations: NonNegativeInt = 3119  #: Demonstrations imitated in each
     rehearsals: NonNegativeInt = 0  #: Demonstrations that the world model learns again in each
-    labels: Literal["hindsight", "success", "expert"] = "hindsight"  #: The source of online labels
+    #: The online labels: the paper's `gate`, the release's `success`, or ones from forks
+    labels: Literal["gate", "success", "hindsight", "expert"] = "gate"
     judge: Literal["rule", "policy"] = "rule"  #: What compares two outcomes in hindsight
     alternatives: NonNegativeInt = 2  #: Extra samples that hindsight tries for a wasted draft
     probes: NonNegativeInt = 0  #: Samples tried in forks at each step, for the world model
@@ -98,13 +99,10 @@ class RoundsConfig(Section):
     world_model: FitConfig = FitConfig()
 
 
-class LookaheadConfig(Section):
-    """The search over further candidates."""
+class AlternativesConfig(Section):
+    """How further actions are sampled, for hindsight and for probes."""
 
-    candidates: NonNegativeInt = 0  #: Further actions sampled for a doubted draft
-    temperature: PositiveFloat = 1.0  #: Temperature of candidates, alternatives and probes
-    depth: PositiveInt = 1  #: Imagined steps over which the candidates are compared
-    sure: Fraction | None = None  #: Probability from which a new draft is executed at once
+    temperature: PositiveFloat = 1.0  #: Temperature of the alternatives to a draft
 
 
 class CalibrationConfig(Section):
@@ -118,6 +116,7 @@ class ComapEvalConfig(EvalConfig):
     """Evaluation, with the diagnostics of reflection."""
 
     max_revisions: Runtime[NonNegativeInt] = 200  #: Revisions valued for URR, HRR and BRP
+    reviewed_episodes: Runtime[PositiveInt | None] = None  #: Episodes behind those and Delta-F1
     controls: Runtime[bool] = False  #: The last stage also plays with shuffled predictions
 
 
@@ -127,7 +126,7 @@ SECTIONS: Sections = {
     "reflection_init": ReflectionInitConfig,
     "returns": ReturnsConfig,
     "rounds": RoundsConfig,
-    "lookahead": LookaheadConfig,
+    "lookahead": AlternativesConfig,
     "calibration": CalibrationConfig,
     "eval": ComapEvalConfig,
 }
@@ -142,13 +141,19 @@ class Settings(NamedTuple):
     tau_wm: float
     reflects: bool
     imagines: bool
+    writes_rationale: bool
     initialises_reflection: bool
+    reflects_online: bool
+    imitates_in_rounds: bool
+    learns_from_wins: bool
+    """The variant of the authors' release: only won episodes count, and they train the draft."""
+    warms_up_world_model: bool
     trains_world_model: bool
-    has_teacher: bool
+    is_on_policy: bool
+    eta: float
     distill_share: float
     state_weight: float
     """The weight of the real next state's cross-entropy in a round."""
-    searches: bool
     calibrates: bool
 
 
@@ -160,7 +165,9 @@ def settings_of(config: Config) -> Settings:
     def has(*ablations: str) -> bool:
         return not set(ablations).isdisjoint(method.ablations or ())
 
-    is_gated, has_teacher = not has("no_action_gate"), not has(*_WITHOUT_TEACHER)
+    is_gated = not has("no_action_gate")
+    is_on_policy = not has("off_policy_world_model", "frozen_world_model")
+    eta = method.eta if is_on_policy and not has("no_distillation", "distillation_control") else 0.0
     return Settings(
         method,
         tau_p=method.tau_p if is_gated else -1.0,
@@ -168,14 +175,20 @@ def settings_of(config: Config) -> Settings:
         tau_wm=0.0 if has("always_imagined") else math.inf if has("always_real") else method.tau_wm,
         reflects=not has("no_reflection"),
         imagines=not has("no_reflection", "no_future_state"),
+        writes_rationale=not config.model.from_scratch
+        if method.rationale is None
+        else method.rationale,
         initialises_reflection=not has("no_reflection", "no_reflection_init"),
+        reflects_online=not has("no_online_reflection"),
+        imitates_in_rounds=not has("no_expert_sft"),
+        learns_from_wins=config.rounds.labels == "success",
+        warms_up_world_model=not has("no_world_model_warm_up"),
         trains_world_model=not has("frozen_world_model"),
-        has_teacher=has_teacher,
-        distill_share=method.distill_share if has_teacher and method.eta else 0.0,
-        state_weight=1 + method.eta * has("distillation_control"),
-        searches=is_gated and config.lookahead.candidates > 0,
+        is_on_policy=is_on_policy,
+        eta=eta,
+        distill_share=method.distill_share if eta else 0.0,
+        state_weight=0.0
+        if has("no_real_state_loss")
+        else 1 + method.eta * has("distillation_control"),
         calibrates=is_gated and config.calibration.tasks > 0 and not has("no_reflection"),
     )
-
-
-_WITHOUT_TEACHER = "no_distillation", "distillation_control", "frozen_world_model"

@@ -2,7 +2,6 @@
 
 import dataclasses
 import random
-from collections.abc import Sequence
 from typing import ClassVar
 
 from comap_jax.core import (
@@ -11,37 +10,47 @@ from comap_jax.core import (
     ExampleBuilder,
     History,
     ModelOutputs,
-    Policy,
     Reflector,
     Response,
     Scalar,
     StepExamples,
     Tokens,
-    WorldModel,
 )
-from comap_jax.methods.comap.agent import teacher_branch, world_state_gate
+from comap_jax.methods.comap.agent import RationaleReflector, Teacher, world_state_gate
 from comap_jax.methods.comap.config import Settings
-from comap_jax.methods.comap.rollouts import LabelledTransition, Probes
+from comap_jax.methods.comap.rollouts import Probes, Transition
 
 Terms = dict[str, Scalar]
+# The weights of the authors' release: a won episode's actions, and again those that were revisions.
+_OWN_ACTION, _OWN_REVISION = 0.5, 0.25
 
 
 @dataclasses.dataclass(frozen=True)
 class PolicyLoss:
-    """-log pi(a* | s) - alpha log pi(a_target | s, a_draft, s~) + beta BCE(p, y)."""
+    """Equation 8: L_exp + L_ref - alpha log pi(a_target | s, a_draft, s~) + beta BCE(p, y).
+
+    L_ref is the same two terms on the first labels. Only the release's variant has `own_action`.
+    """
 
     alpha: float
     beta: float
-    terms: ClassVar = ("imitation", "reflection", "refinement")
+    ref_weight: float = 1.0
+    terms: ClassVar = (
+        *("imitation", "ref_action", "ref_head"),
+        *("reflection", "refinement", "own_action"),
+    )
 
     def __call__(self, outputs: ModelOutputs) -> tuple[Scalar, Terms]:
-        t = outputs.nll("imitation", "reflection") | {"refinement": outputs.bce("refinement")}
-        return t["imitation"] + self.alpha * t["reflection"] + self.beta * t["refinement"], t
+        t = outputs.nll("imitation", "ref_action", "reflection", "own_action")
+        t |= {term: outputs.bce(term) for term in ("ref_head", "refinement")}
+        offline = t["imitation"] + self.ref_weight * (t["ref_action"] + t["ref_head"])
+        online = self.alpha * t["reflection"] + self.beta * t["refinement"]
+        return offline + online + _OWN_ACTION * t["own_action"], t
 
 
 @dataclasses.dataclass(frozen=True)
 class WorldModelLoss:
-    """-log W(s' | s, a) + eta D(teacher(. | s, a, s'), W(. | s, a)).
+    """Equations 6 and 7: -log W(s' | s, a) + eta D(teacher(. | s, a, s', y), W(. | s, a, y)).
 
     The `hint` term trains the same weights in teacher mode. The teacher is only their average,
     and would otherwise never learn to use the real next state, or would forget to.
@@ -56,7 +65,7 @@ class WorldModelLoss:
     def __call__(self, outputs: ModelOutputs) -> tuple[Scalar, Terms]:
         t = outputs.nll("state", "hint")
         loss = self.state_weight * t["state"] + self.hint_weight * t["hint"]
-        if outputs.teacher:
+        if self.eta:
             t["distillation"] = outputs.divergence("distillation", self.divergence)
             loss += self.eta * t["distillation"]
         return loss, t
@@ -64,7 +73,7 @@ class WorldModelLoss:
 
 @dataclasses.dataclass(frozen=True)
 class JointLoss:
-    """Both warm starts in one network, which then reads each demonstration once, not twice."""
+    """Equations 4 and 5 in one network, which then reads each demonstration once, not twice."""
 
     state_weight: float
     hint_weight: float
@@ -80,67 +89,89 @@ class ComapExamples(ExampleBuilder):
     """The maker of examples for each term of those losses."""
 
     settings: Settings
+    reflector: Reflector
     rng: random.Random
-    hint_share: float
 
-    def for_policy(self, step: LabelledTransition) -> StepExamples:
-        """Returns reflection and its head, on the state that the world-state gate lets through."""
-        (revision, imitate, doubt), history, future = step.label, step.history.tokens, step.imagined
-        examples = [self.imitation(step.history, imitate)] if imitate else []
-        if future is None:
-            return examples
-        if self.settings.imagines and not world_state_gate(step.delta_f1, self.settings.tau_wm):
-            future = self.prompts.encode_observation(step.draft_outcome)
-        branch = Reflector(Policy(self.prompts)).branch(step.draft.tokens, future)
-        head = Example("refinement", history, branch, (int(bool(revision or doubt)),))
-        if doubt:
-            return [*examples, head]
-        target = revision or step.draft
-        if target.thought and not self.settings.method.reflection_thoughts:
-            target = self.prompts.without_thought(target)
-        tokens = self.response_target(target._replace(end=None))
-        return [*examples, Example("reflection", history, branch, tokens), head]
-
-    def for_world_model(self, step: LabelledTransition) -> StepExamples:
-        """Returns the executed transition, the draft's if it differs, and distillation on that."""
-        examples = self.transition(step.history, step.executed, step.outcome)
-        if step.draft.action != step.executed.action:
-            examples += self.transition(step.history, step.draft, step.draft_outcome)
-        examples += self.first_token_examples(step.history, step.probes)
-        if step.distill_along is not None:
-            student = self.state(step.history, step.draft.tokens, step.draft_outcome)
-            teacher = self.hint(step.history, step.draft.tokens, step.draft_outcome).prompt
-            target = self.state_target(step.distill_along)
-            examples.append(
-                student._replace(term="distillation", target=target, teacher_prompt=teacher)
+    def labelled(self, episode: Episode, imitate: bool = False) -> list[StepExamples]:
+        """Returns L_ref for an expert's episode with first labels, and perhaps its L_exp."""
+        steps: list[StepExamples] = []
+        for history, expert, step in self.prompts.replay(episode):
+            draft = self.prompts.parse(tuple(step.info["draft_ids"]))
+            future = self.prompts.chat.encode(step.imagined or "")[
+                : self.prompts.settings.max_observation_tokens
+            ]
+            action, head = self.reflection(
+                history, draft, future, step.info.get("rationale"), expert if step.revised else None
             )
-        return examples
-
-    def probed(
-        self, episode: Episode, actions: bool, probes: Sequence[Probes]
-    ) -> list[StepExamples]:
-        """Returns an episode's next states, perhaps its actions, and its first steps' probes."""
-        steps = self.from_episode(episode, actions, states=True)
-        for t, tried in enumerate(probes):
-            history = History(steps[t][0].history, ())
-            steps[t] = [*steps[t], *self.first_token_examples(history, tried)]
+            examples = [action._replace(term="ref_action"), head._replace(term="ref_head")]
+            steps.append(examples + [self.imitation(history, expert)] * imitate)
         return steps
 
-    def first_token_examples(self, history: History, probes: Probes) -> list[Example]:
-        """Returns each outcome's first token, which is enough to tell whether the action worked."""
-        states = [self.state(history, action.tokens, outcome) for action, outcome in probes]
-        return [state._replace(target=state.target[:1]) for state in states]
+    def for_policy(self, step: Transition) -> StepExamples:
+        """Returns the online terms, on the state that the world-state gate lets through."""
+        examples = [self.imitation(step.history, step.imitate)] if step.imitate else []
+        if self.settings.learns_from_wins:
+            own = self.imitation(step.history, step.executed)
+            weight = 1 + bool(step.revision) * _OWN_REVISION / _OWN_ACTION
+            examples.append(own._replace(term="own_action", weights=[weight] * len(own.target)))
+        if (future := step.imagined) is None or not self.settings.reflects_online:
+            return examples
+        is_doubted = step.agreement is not None and not world_state_gate(
+            step.agreement, self.settings.tau_wm
+        )
+        if is_doubted and step.draft_outcome is not None:
+            future = self.prompts.encode_observation(step.draft_outcome)
+        rows = self.reflection(step.history, step.draft, future, step.rationale, step.revision)
+        return [*examples, *rows, *rows[: bool(step.revision and self.settings.learns_from_wins)]]
 
-    def hint(self, history: History, action: Tokens, observation: str) -> Example:
-        """Returns a transition in teacher mode, where the prompt holds the real next state."""
-        real = self.prompts.encode_observation(observation)
-        branch = teacher_branch(WorldModel(self.prompts), action, real)
-        return Example("hint", history.tokens, branch, self.state_target(real))
+    def reflection(
+        self,
+        history: History,
+        draft: Response,
+        future: Tokens,
+        rationale: str | None,
+        revision: Response | None,
+    ) -> list[Example]:
+        """Returns the examples of the refined action and of the head. A rationale is only read."""
+        branch, target = self.reflector.branch(draft.tokens, future), revision or draft
+        head = Example("refinement", history.tokens, branch, (int(revision is not None),))
+        if isinstance(self.reflector, RationaleReflector):
+            branch += self.reflector.before_action(rationale or "")
+            limit = self.prompts.settings.max_action_tokens
+            target = Response(self.prompts.chat.encode(f" {target.action}")[:limit], target.action)
+        elif target.thought and not self.settings.method.reflection_thoughts:
+            target = self.prompts.without_thought(target)
+        return [Example("reflection", history.tokens, branch, self.response_target(target)), head]
+
+    def for_world_model(self, step: Transition) -> StepExamples:
+        """Returns the executed transition, and its distillation along the student's own sample."""
+        history, action = step.history, step.executed.tokens
+        examples = self.transition(history, step.executed, step.outcome)
+        if step.student_sample is not None:
+            target, student = self.state_target(step.student_sample), examples[0].prompt
+            teacher, mean = (
+                Teacher(self.prompts, step.outcome).branch(action),
+                [1 / len(target)] * len(target),
+            )
+            examples.append(Example("distillation", history.tokens, student, target, mean, teacher))
+        if step.draft_outcome is not None and step.draft != step.executed:
+            examples += self.transition(history, step.draft, step.draft_outcome)
+        return examples + self.first_token_examples(history, step.probes)
 
     def transition(self, history: History, action: Response, observation: str) -> list[Example]:
         state = self.state(history, action.tokens, observation)
         weights = (1.0,) + (self.settings.method.state_tail_weight,) * (len(state.target) - 1)
         examples = [state._replace(weights=weights)]
-        if self.rng.random() < self.hint_share:
+        if self.rng.random() < self.settings.method.hint_share:
             examples.append(self.hint(history, action.tokens, observation))
         return examples
+
+    def hint(self, history: History, action: Tokens, observation: str) -> Example:
+        """Returns a transition in teacher mode, where the prompt holds the real next state."""
+        branch = Teacher(self.prompts, observation).branch(action)
+        return self.state(history, action, observation)._replace(term="hint", prompt=branch)
+
+    def first_token_examples(self, history: History, probes: Probes) -> list[Example]:
+        """Returns each outcome's first token, which is enough to tell whether the action worked."""
+        states = [self.state(history, action.tokens, outcome) for action, outcome in probes]
+        return [state._replace(target=state.target[:1]) for state in states]

@@ -28,6 +28,7 @@ from comap_jax.core import (
     StepExamples,
     UserError,
     WorldModel,
+    metrics,
 )
 from comap_jax.core.agent import FORECAST, REFLECT
 from comap_jax.data.demonstrations import replayable
@@ -39,13 +40,14 @@ from comap_jax.methods.comap.agent import (
     TEACHER,
     ComapAgent,
     EmptyWorldModel,
-    teacher_branch,
+    RationaleReflector,
+    Teacher,
 )
 from comap_jax.methods.comap.config import ABLATIONS, SECTIONS, settings_of
-from comap_jax.methods.comap.extensions import calibration, controls, probes, search
-from comap_jax.methods.comap.labels import ANSWERS, JUDGE_PHRASES, Labeller, judge_branch
+from comap_jax.methods.comap.extensions import calibration, probes, relabelling
+from comap_jax.methods.comap.labels import ReturnLabeller
 from comap_jax.methods.comap.losses import ComapExamples, JointLoss, PolicyLoss, WorldModelLoss
-from comap_jax.methods.comap.rollouts import Rollout, collect_rollout, label_expert_episode, rates
+from comap_jax.methods.comap.rollouts import Collector, Rollout
 
 
 class Comap(Method):
@@ -53,7 +55,15 @@ class Comap(Method):
 
     sections = SECTIONS
     ablations = ABLATIONS
-    phrases = (FORECAST, REFLECT, HINT, RESTATE, *JUDGE_PHRASES)
+    phrases = (FORECAST, REFLECT, HINT, RESTATE, *relabelling.JUDGE_PHRASES)
+
+    def __init__(self, harness: Harness) -> None:
+        self.settings = settings_of(harness.config)
+        super().__init__(harness)
+        shown, replays = harness.demonstrations, self.config.reflection_init.replay
+        stand_in = shown and (replays or not harness.env.has_expert)
+        self.demos_by_task = replayable(shown, harness.env) if stand_in else {}
+        """The demonstrations that stand in for the expert, if any do."""
 
     def train_round(self, params: RoleParams) -> RoleParams:
         """Runs one round: the agent plays, then the world model learns, and then the policy."""
@@ -62,68 +72,100 @@ class Comap(Method):
         return params | self.update_policy(params, rollouts)
 
     def collect_rollouts(self, params: RoleParams) -> list[Rollout]:
-        """Plays a round's episodes, and labels each step."""
-        h = self.harness
+        """Plays a round's episodes, and scores each imagined state against the teacher's."""
+        h, rounds, agent = self.harness, self.config.rounds, self.training_agent()
+        extensions = relabelling.Relabeller(agent, self.config).extensions()
+        collector = Collector(agent, self.settings, h.max_steps, rounds.patience, extensions)
 
         def play(task: str, observation: str) -> Program[Rollout]:
-            rng = random.Random(h.seed("distill", task))
-            return collect_rollout(self.labeller, observation, h.max_steps, rng)
+            return collector.collect_rollout(observation, random.Random(h.seed("distill", task)))
 
-        tasks = h.training_tasks(self.config.rounds.episodes)
-        rollouts = h.rollout("rollouts", self.acting(params), tasks, play, Rollout, privileged=True)
-        h.log({"phase": "experience", **rates(rollouts, self.settings)})
+        tasks, forks = h.training_tasks(rounds.episodes), bool(extensions)
+        rollouts = h.rollout("rollouts", self.acting(params), tasks, play, Rollout, forks)
+        if self.settings.imagines:
+            teacher, scores = {TEACHER: params[TEACHER]}, list[float | None]
+            found = h.annotate("teacher", teacher, rollouts, collector.agreements, scores)
+            rollouts = [
+                Rollout([s._replace(agreement=x) for s, x in zip(steps, each, strict=True)], won)
+                for (steps, won), each in zip(rollouts, found, strict=True)
+            ]
+        h.log({"phase": "experience", **collector.rates(rollouts)})
         return rollouts
 
     def update_world_model(self, params: RoleParams, rollouts: Sequence[Rollout]) -> RoleParams:
         """Trains the student on the real transitions and on the teacher, which follows it."""
-        settings, rounds = self.settings, self.config.rounds
+        settings, rounds, examples = self.settings, self.config.rounds, self.new_examples()
         if not settings.trains_world_model:
             return {}
-        examples = self.new_examples(hints=settings.has_teacher)
-        data = [list(map(examples.for_world_model, rollout.steps)) for rollout in rollouts]
-        data += map(examples.states, self._some_demonstrations(rounds.rehearsals, examples))
-        loss, has_teacher = self.losses(self.config)[WORLD_MODEL]
-        student, teacher = params[WORLD_MODEL], params[TEACHER] if has_teacher else None
-        student, teacher = self.harness.fit_with_ema(
+        on_policy = rollouts if settings.is_on_policy else ()
+        data = [list(map(examples.for_world_model, rollout.steps)) for rollout in on_policy]
+        rehearsals = rounds.rehearsals + len(rollouts) - len(on_policy)
+        data += map(examples.states, self._some_demonstrations(rehearsals))
+        loss, student, teacher = (
+            self.losses(self.config)[WORLD_MODEL].loss,
+            params[WORLD_MODEL],
+            params[TEACHER],
+        )
+        student, followed = self.harness.fit_with_ema(
             "world_model", student, data, loss, rounds.world_model, teacher, settings.method.mu
         )
-        return {WORLD_MODEL: student, TEACHER: teacher or params[TEACHER]}
+        return {WORLD_MODEL: student, TEACHER: followed or teacher}
 
     def update_policy(self, params: RoleParams, rollouts: Sequence[Rollout]) -> RoleParams:
-        """Trains the policy on the reflection labels, and on demonstrations."""
-        rounds = self.config.rounds
-        if rounds.labels == "success":
-            rollouts = [rollout for rollout in rollouts if rollout.success] or rollouts
-        return self._fit_policy(params, rollouts, rounds.demonstrations, rounds.policy)
+        """Trains the policy on demonstrations, on the first labels, and on the gate's decisions."""
+        settings, rounds, examples = self.settings, self.config.rounds, self.new_examples()
+        kept = [r for r in rollouts if r.success or not settings.learns_from_wins]
+        data = [list(filter(None, map(examples.for_policy, r.steps))) for r in kept]
+        data += (examples.labelled(Episode.from_json(e)) for e in self.memory.get("_labelled", ()))
+        shown = self._some_demonstrations(rounds.demonstrations * settings.imitates_in_rounds)
+        data += map(examples.actions, shown)
+        loss = self.losses(self.config)[POLICY].loss
+        return {POLICY: self.harness.fit("policy", params[POLICY], data, loss, rounds.policy)}
 
     def warm_start(self, params: RoleParams) -> RoleParams:
         """The policy imitates demonstrations. The world model learns those and its rollouts."""
-        h, settings, examples = self.harness, self.config.warm_start, self.new_examples()
-        method, joint = self.settings.method, settings.joint
+        h, settings, method = self.harness, self.config.warm_start, self.settings.method
+        policy, is_shared = params[POLICY], POLICY in self.inherited_roles
+        if not is_shared:
+            data, fit = self._warm_start_data(
+                h.demonstrations, settings.policy, True, settings.joint
+            )
+            policy = h.fit(
+                "policy", policy, data, JointLoss(settings.state_weight, method.hint_weight), fit
+            )
 
-        data, fit = self._warm_start_data(examples, h.demonstrations, settings.policy, states=joint)
-        joint_loss = JointLoss(settings.state_weight, method.hint_weight)
-        loss = joint_loss if joint else self.losses(self.config)[POLICY].loss
-        policy = h.fit("policy", params[POLICY], data, loss, fit)
-
-        episodes = self.collect("rollouts", {POLICY: policy}, h.training_tasks(settings.rollouts))
-        episodes += [] if joint else h.demonstrations
-        data, fit = self._warm_start_data(examples, episodes, settings.world_model, actions=False)
-        loss = WorldModelLoss(method.hint_weight, method.eta, method.divergence)
-        world = h.fit("world_model", policy if joint else params[WORLD_MODEL], data, loss, fit)
+        world = params[WORLD_MODEL]
+        if self.settings.warms_up_world_model:
+            episodes = self.collect(
+                "rollouts", {POLICY: policy}, h.training_tasks(settings.rollouts)
+            )
+            if is_shared or not settings.joint:
+                episodes += self._some_demonstrations(settings.rehearsals or len(h.demonstrations))
+            data, fit = self._warm_start_data(episodes, settings.world_model, False, True)
+            loss = JointLoss(1.0, method.hint_weight)
+            world = h.fit("world_model", policy if settings.joint else world, data, loss, fit)
         return {POLICY: policy, WORLD_MODEL: world, TEACHER: world}
 
     def reflection_init(self, params: RoleParams) -> RoleParams:
         """The policy learns to reflect, from the returns of its drafts and the expert's actions."""
         h, settings, shown = self.harness, self.config.reflection_init, self.demos_by_task
+        labeller, agent = ReturnLabeller(self.prompts, self.config.returns), self.training_agent()
 
-        def play(task: str, observation: str) -> Program[Rollout]:
-            return label_expert_episode(self.labeller, observation, h.max_steps, shown.get(task))
+        def play(task: str, observation: str) -> Program[Episode]:
+            return labeller.label_expert_episode(
+                agent, task, observation, h.max_steps, shown.get(task)
+            )
 
         tasks = draw_tasks(list(shown) or h.env.tasks("train"), settings.episodes, h.seed("tasks"))
-        rollouts = h.rollout("rollouts", self.acting(params), tasks, play, Rollout, privileged=True)
-        h.log({"phase": "experience", **rates(rollouts, self.settings)})
-        return params | self._fit_policy(params, rollouts, settings.demonstrations, settings.policy)
+        episodes = h.rollout("rollouts", self.acting(params), tasks, play, Episode, privileged=True)
+        self.memory = {"_labelled": [episode.to_json() for episode in episodes]}
+        rate = metrics.mean(bool(step.revised) for e in episodes for step in e.steps)
+        h.log({"phase": "experience", "revise_label_rate": rate or 0.0})
+
+        examples, loss = self.new_examples(), self.losses(self.config)[POLICY].loss
+        data = [examples.labelled(episode, imitate=True) for episode in episodes]
+        data += map(examples.actions, self._some_demonstrations(settings.demonstrations))
+        return params | {POLICY: h.fit("policy", params[POLICY], data, loss, settings.policy)}
 
     def calibration(self, params: RoleParams) -> RoleParams:
         """The weights stay. The gate gets the thresholds that are worth most on `tuning` tasks."""
@@ -135,58 +177,50 @@ class Comap(Method):
         is_round = stage.startswith("round_")
         return self.train_round(params) if is_round else super().train(stage, params)
 
-    def agent(self, initial_observation: str = "") -> Agent:
+    def agent(self, initial_observation: str) -> Agent:
         """After the warm start the refinement head is untrained, so the drafts are executed."""
         agent = self.reflecting_agent(self.policy(self.config.eval))
         is_early = self.harness.stage == "warm_start"
         return Agent(agent.policy, WorldModel(self.prompts), agent.reflector) if is_early else agent
 
-    def reflecting_agent(
-        self, policy: Policy, gate: Record | None = None, selective: bool = True
-    ) -> Agent:
+    def training_agent(self) -> Agent:
+        """Returns the agent of training episodes. It writes a rationale even for a kept draft."""
+        agent = self.reflecting_agent(self.policy(self.config.rollout))
+        if isinstance(agent, ComapAgent) and self.settings.writes_rationale:
+            agent.min_p = -1.0
+        return agent
+
+    def reflecting_agent(self, policy: Policy, gate: Record | None = None) -> Agent:
         """Returns the agent of these settings. `gate`, or else a calibrated one, has thresholds."""
         settings, gate = self.settings, gate or self.memory.get("gate", {})
         if not settings.reflects:
             return Agent(policy, WorldModel(self.prompts))
-        agent = ComapAgent(
+        return ComapAgent(
             policy,
             world_model=(WorldModel if settings.imagines else EmptyWorldModel)(self.prompts),
-            reflector=Reflector(policy),
-            tau_p=gate.get("method.tau_p", settings.tau_p),
+            reflector=self._reflector(policy),
+            tau_p=(tau_p := gate.get("method.tau_p", settings.tau_p)),
             tau_q=gate.get("method.tau_q", settings.tau_q),
+            min_p=tau_p,
         )
-        lookahead = msgspec.structs.replace(
-            self.config.lookahead,
-            candidates=self.config.lookahead.candidates * settings.searches,
-            sure=self.config.lookahead.sure if selective else None,
-        )
-        return search.with_lookahead(agent, lookahead)
 
     def evaluate(
         self, params: RoleParams, split: str, tasks: Sequence[str]
     ) -> tuple[Record, list[Episode]]:
-        is_last = self.harness.stage == self.stages(self.config)[-1]
-        variants = controls.variants if is_last and self.config.values["eval.controls"] else None
-        labeller = Labeller(self.agent(), self.config, self.settings)
-        return evaluation.evaluate(self, labeller, params, split, tasks, variants)
+        return evaluation.evaluate(self, self.settings.tau_wm, params, split, tasks)
 
     def held_out_losses(self, params: RoleParams, episodes: Sequence[Episode]) -> Record:
         return evaluation.held_out_losses(self.harness, self.new_examples(), params, episodes)
 
-    def __init__(self, harness: Harness) -> None:
-        super().__init__(harness)
-        self.settings = settings_of(self.config)
-        agent = self.reflecting_agent(self.policy(self.config.rollout), selective=False)
-        self.labeller = Labeller(agent, self.config, self.settings)
-        replays = self.config.reflection_init.replay or not harness.env.has_expert
-        shown = harness.demonstrations
-        self.demos_by_task = replayable(shown, harness.env) if replays and shown else {}
-        """The demonstrations that stand in for the expert, if any do."""
-
     @classmethod
     def validate(cls, config: Config, env: Environment) -> None:
+        if config.values["lookahead.candidates"] or config.values["lookahead.sure"] is not None:
+            raise UserError(
+                "comap looks one step ahead, as its paper does. For lookahead.candidates and "
+                "lookahead.sure, set method.name to comap_search."
+            )
         if config.rounds.labels == "expert" and not env.has_expert:
-            raise UserError(f"{env.name} has no expert: set rounds.labels to hindsight or success.")
+            raise UserError(f"{env.name} has no expert: set rounds.labels to gate.")
 
     @classmethod
     def stages(cls, config: Config) -> list[str]:
@@ -209,10 +243,10 @@ class Comap(Method):
     def losses(cls, config: Config) -> dict[str, RoleLoss]:
         method, *_ = settings = settings_of(config)
         world = WorldModelLoss(
-            method.hint_weight, method.eta, method.divergence, settings.state_weight
+            method.hint_weight, settings.eta, method.divergence, settings.state_weight
         )
-        policy = PolicyLoss(method.alpha, method.beta)
-        return {WORLD_MODEL: RoleLoss(world, settings.has_teacher), POLICY: RoleLoss(policy)}
+        policy = PolicyLoss(method.alpha, method.beta, method.ref_weight)
+        return {WORLD_MODEL: RoleLoss(world, has_teacher=True), POLICY: RoleLoss(policy)}
 
     @classmethod
     def describe(cls, config: Config) -> Record:
@@ -220,10 +254,31 @@ class Comap(Method):
         return {"labels": labels, "judge": config.rounds.judge if labels == "hindsight" else None}
 
     @classmethod
+    def privileges(cls, config: Config) -> list[str]:
+        rounds, labels = config.rounds, config.rounds.labels if config.rounds.count else None
+        initialises = settings_of(config).initialises_reflection
+        asks = not config.reflection_init.replay or config.returns.continuation == "expert"
+        used = {
+            "expert": labels == "expert" or (initialises and asks),
+            "forks": initialises
+            or labels in ("expert", "hindsight")
+            or rounds.probes
+            or config.warm_start.probes,
+            "reward": initialises or labels in ("expert", "success") or config.calibration.tasks,
+        }
+        return list(filter(used.get, used))
+
+    @classmethod
     def warm_start_key(cls, config: Config) -> object:
-        """The judge counts because its prompt takes room from the history."""
+        """The judge and the rationale count because they take room from the history."""
         keys = "rounds.judge", "method.hint_share", "method.hint_weight", "method.state_tail_weight"
-        return "comap", *(config.values[key] for key in keys)
+        settings = settings_of(config)
+        return (
+            "comap",
+            settings.writes_rationale,
+            settings.warms_up_world_model,
+            *map(config.values.get, keys),
+        )
 
     @classmethod
     def init_from(cls, config: Config, source: Source) -> StartingPoint:
@@ -240,44 +295,43 @@ class Comap(Method):
         chat, limits = self.harness.chat, self.config.prompt
         prompts = PromptBuilder(chat, self.harness.env, limits, reserve=0)
         draft, state = (0,) * limits.max_action_tokens, (0,) * limits.max_observation_tokens
-        either = max(draft, (0,) * limits.max_reflection_tokens)
+        either, reflector = (
+            max(draft, (0,) * limits.max_reflection_tokens),
+            self._reflector(Policy(prompts)),
+        )
+        answer = (
+            reflector.before_action("") + draft if isinstance(reflector, RationaleReflector) else ()
+        )
         branches = [
-            teacher_branch(WorldModel(prompts), either, state) + state,
-            Reflector(Policy(prompts)).branch(draft, state) + either,
+            Teacher(prompts, "").branch(either) + 2 * state,
+            reflector.branch(draft, state) + either + answer,
         ]
-        if self.config.rounds.judge == "policy":
-            answer = max(map(chat.encode, ANSWERS), key=len)
-            branches.append(judge_branch(chat, draft, state, either, state) + answer)
+        if (self.config.rounds.labels, self.config.rounds.judge) == ("hindsight", "policy"):
+            verdict = max(map(chat.encode, relabelling.ANSWERS), key=len)
+            branches.append(relabelling.judge_branch(chat, draft, state, either, state) + verdict)
         return max(map(len, branches)) + 1
 
-    def new_examples(self, hints: bool = True) -> ComapExamples:
+    def new_examples(self) -> ComapExamples:
         """Returns a maker of examples, with this stage's random stream at its start."""
-        rng, share = random.Random(self.harness.seed("lessons")), self.settings.method.hint_share
-        return ComapExamples(self.prompts, self.settings, rng, share * hints)
+        rng, reflector = (
+            random.Random(self.harness.seed("hints")),
+            self._reflector(Policy(self.prompts)),
+        )
+        return ComapExamples(self.prompts, self.settings, reflector, rng)
 
-    def _fit_policy(
-        self, params: RoleParams, rollouts: Sequence[Rollout], demonstrations: int, fit: FitConfig
-    ) -> RoleParams:
-        examples, loss = self.new_examples(), self.losses(self.config)[POLICY].loss
-        data = [list(filter(None, map(examples.for_policy, r.steps))) for r in rollouts]
-        data += map(examples.actions, self._some_demonstrations(demonstrations, examples))
-        return {POLICY: self.harness.fit("policy", params[POLICY], data, loss, fit)}
+    def _reflector(self, policy: Policy) -> Reflector:
+        return (RationaleReflector if self.settings.writes_rationale else Reflector)(policy)
 
     def _warm_start_data(
-        self,
-        examples: ComapExamples,
-        episodes: Sequence[Episode],
-        fit: FitConfig,
-        actions: bool = True,
-        states: bool = True,
+        self, episodes: Sequence[Episode], fit: FitConfig, actions: bool, states: bool
     ) -> tuple[list[list[StepExamples]], FitConfig]:
+        examples = self.new_examples()
         if not (states and self.config.warm_start.probes):
             return [examples.from_episode(e, actions, states) for e in episodes], fit
         episodes = [*episodes] * fit.epochs  # Each epoch has probes of its own.
-        found = probes.probe_episodes(self.harness, self.prompts, episodes)
-        data = [examples.probed(e, actions, each) for e, each in zip(episodes, found, strict=True)]
+        data = probes.probed_examples(self.harness, examples, episodes, actions)
         return data, msgspec.structs.replace(fit, epochs=1)
 
-    def _some_demonstrations(self, count: int, examples: ComapExamples) -> list[Episode]:
+    def _some_demonstrations(self, count: int) -> list[Episode]:
         pool = self.harness.demonstrations
-        return examples.rng.sample(pool, min(count, len(pool)))
+        return random.Random(self.harness.seed("rehearsed")).sample(pool, min(count, len(pool)))

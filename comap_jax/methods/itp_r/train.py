@@ -43,6 +43,10 @@ class ItpR(Method):
     def roles(cls, config: Config) -> tuple[str, ...]:
         return POLICY, WORLD_MODEL
 
+    @classmethod
+    def privileges(cls, config: Config) -> list[str]:
+        return ["reward"]
+
     def reserve(self) -> int:
         note = max(len(self.harness.chat.encode(phrase)) for phrase in self.phrases)
         return super().reserve() + note + state_room(self)
@@ -132,7 +136,7 @@ class ItpR(Method):
         return {
             **super().episode_metrics(episodes),
             "mean_horizon": metrics.mean(horizons),
-            **metrics.imagination(episodes, self.prompts),
+            **metrics.imagination(episodes, self.harness.env),
         }
 
     def _log(self, iteration: int, rollouts: Sequence[Rollout]) -> None:

@@ -45,6 +45,10 @@ class ProPlay(FewShotMethod):
     def extras(cls, config: Config) -> list[str]:
         return [] if config.proplay.embedder == "words" else ["proplay"]
 
+    @classmethod
+    def privileges(cls, config: Config) -> list[str]:
+        return ["the evaluated tasks' rewards"]
+
     def __init__(self, harness: Harness) -> None:
         super().__init__(harness)
         self.embed = embedding.load(self.config.proplay.embedder)

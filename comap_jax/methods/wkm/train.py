@@ -72,6 +72,10 @@ class Wkm(Sft):
     def roles(cls, config: Config) -> tuple[str, ...]:
         return POLICY, KNOWLEDGE
 
+    @classmethod
+    def privileges(cls, config: Config) -> list[str]:
+        return ["reward"]
+
     def reserve(self) -> int:
         """The advice, and then a summary, or a reply with another verb after its thought."""
         settings, reply = self.config.wkm, self.config.prompt.max_action_tokens

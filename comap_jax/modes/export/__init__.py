@@ -1,4 +1,4 @@
-"""`--mode=export`: writes a run's last finished stage as Hugging Face folders."""
+"""`--mode=export`: writes a run's best or named stage as Hugging Face folders."""
 
 import contextlib
 import shutil
@@ -17,14 +17,14 @@ from comap_jax.workdir import Workdir
 _PARTIAL = ".comap_jax.partial"
 
 
-def run(config: Config, workdir: Workdir, output: str) -> None:
+def run(config: Config, workdir: Workdir, output: str, stage: str | None) -> None:
     if "://" in output:
         raise UserError(f"--output must be a local folder, not {output}. Copy it there afterwards.")
     if config.model.url:
         raise UserError("This run's model is on a server, so it has no weights to export.")
     folder = Path(output).expanduser()
     _check_empty(folder)
-    stage = workdir.finished_stage()
+    stage = workdir.chosen_stage(stage)
     inputs.check_unchanged(workdir, inputs.model_fingerprint(config))
     exporter = Exporter(config, workdir, stage)
     with explained(f"Cannot export to {folder}"), _staging(folder) as partial:

@@ -26,7 +26,9 @@ class Exporter:
         # Orbax starts JAX's backend. A TPU may be in use, or would wait for its pod's other hosts.
         jax.config.update("jax_platforms", "cpu")
         self._config, self._stage, self._checkpoint = config, stage, workdir.checkpoint(stage)
-        self._memory = workdir.read_memory(stage)
+        self._memory = {
+            k: v for k, v in workdir.read_memory(stage).items() if not k.startswith("_")
+        }
         with workdir.tokenizer_folder() as folder:
             self._tokenizer = load_tokenizer(folder)
         model, base = config.model, build.locate_model(config, workdir)

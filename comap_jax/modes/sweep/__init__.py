@@ -13,7 +13,7 @@ from comap_jax.evaluation.comparison.runs import latest_records
 from comap_jax.modes import compare, evaluate, train
 from comap_jax.modes.sweep import checks, grid
 from comap_jax.modes.sweep.checks import Checked
-from comap_jax.modes.sweep.sharing import find_warm_start
+from comap_jax.modes.sweep.sharing import find_warm_start, warm_start_of
 from comap_jax.runner import process, stored
 from comap_jax.schema import Config
 from comap_jax.storage import Location
@@ -86,7 +86,10 @@ def _advance(run: Checked, folder: Location, title: str) -> None:
 
 
 def _with_shared_start(run: Checked, folder: Location) -> Config:
-    start = find_warm_start(run, (Workdir(folder / name) for name in sweeps.listed(folder)))
+    others = (Workdir(folder / name) for name in sweeps.listed(folder))
+    start = (
+        warm_start_of(Workdir(folder / run.start)) if run.start else find_warm_start(run, others)
+    )
     if start:
         sweeps.note_shared_start(run.workdir, start)
     return resolve(run.config, {"init_from": start or run.config.init_from})

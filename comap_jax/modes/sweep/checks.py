@@ -31,6 +31,7 @@ class Checked(NamedTuple):
     config: Config
     workdir: Workdir
     inputs: Inputs
+    start: str | None = None
 
 
 def check(runs: Sequence[Planned], folder: Location) -> list[Checked]:
@@ -52,7 +53,7 @@ def check(runs: Sequence[Planned], folder: Location) -> list[Checked]:
         with _naming(run):
             opened[key] = opened.get(key) or _open(config)
             inputs.check_unchanged(workdir, opened[key].fingerprints)
-        checked[run.name] = Checked(run.name, config, workdir, opened[key])
+        checked[run.name] = Checked(run.name, config, workdir, opened[key], run.start)
     _check_columns(list(checked.values()))
     return [checked[run.name] for run in runs]
 

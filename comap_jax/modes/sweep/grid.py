@@ -30,12 +30,16 @@ class Sweep(msgspec.Struct, forbid_unknown_fields=True):
     seeds: Annotated[list[int], _SOME]
     settings: dict[str, Any] = {}
     """`KEY` is for every run, and `KEY@NAME` for those of one environment or method."""
+    starts: dict[str, str] = {}
+    """For a method, an earlier one whose warm start it takes, so that both start alike."""
 
 
 class Planned(NamedTuple):
     environment: str
     method: str
     config: Config
+    start: str | None = None
+    """The run whose warm start it takes."""
 
     @property
     def name(self) -> str:
@@ -64,11 +68,13 @@ def plan(source: str, overrides: Mapping[str, Any], only: Sequence[str] = ()) ->
         base = config_files.read_config(sweep.environments[environment], beside=path.parent)
         for seed in seeds:
             for method in methods:
+                start = sweep.starts.get(method)
+                start = start and f"{environment}/{start}/seed_{seed}"
                 values = {**_named(method), "seed": seed}
                 for layer in layers:
                     values |= _for_run(layer, environment, method)
                 try:
-                    runs.append(Planned(environment, method, resolve(base, values)))
+                    runs.append(Planned(environment, method, resolve(base, values), start))
                 except UserError as error:
                     raise UserError(f"{environment}/{method}: {error}") from error
     _check_runs(runs)
@@ -109,6 +115,9 @@ def _check_names(sweep: Sweep, mentioned: Sequence[str]) -> None:
         if method not in known and f"method.name@{method}" not in sweep.settings:
             hint = f"Or add the setting 'method.name@{method}'."
             raise UserError(f"{unknown('method', method, known)} {hint}")
+    for method, start in sweep.starts.items():
+        if method not in sweep.methods or start not in sweep.methods[: sweep.methods.index(method)]:
+            raise UserError(f"In `starts`, {method!r} and, before it, {start!r} must be methods.")
     for name in mentioned:
         if name not in names:
             raise unknown("environment or method of this sweep", name, names)

@@ -21,9 +21,13 @@ def find_warm_start(run: Checked, others: Iterable[Workdir]) -> str | None:
             and other.read_manifest()["fingerprints"] == run.inputs.fingerprints
             and can_take(run.config, read_plan(other), other.read_config())
         ):
-            path = other.checkpoint(STAGE)
-            return str(path.resolve() if isinstance(path, Path) else path)
+            return warm_start_of(other)
     return None
+
+
+def warm_start_of(workdir: Workdir) -> str:
+    path = workdir.checkpoint(workdir.finished_stage(STAGE))
+    return str(path.resolve() if isinstance(path, Path) else path)
 
 
 def can_take(config: Config, plan: RunPlan, theirs: Mapping[str, Any]) -> bool:

@@ -15,10 +15,12 @@ from comap_jax.core import (
     Program,
     PromptBuilder,
     Start,
+    StepExamples,
     Tokens,
     step_in_fork,
 )
 from comap_jax.errors import EnvFault
+from comap_jax.methods.comap.losses import ComapExamples
 from comap_jax.methods.comap.rollouts import Probes
 
 _END = -1
@@ -58,10 +60,11 @@ class NearMisses:
         return action
 
 
-def probe_episodes(
-    h: Harness, prompts: PromptBuilder, episodes: Sequence[Episode]
-) -> list[list[Probes]]:
-    """Returns each episode's probes, step by step, as far as it can be played again."""
+def probed_examples(
+    h: Harness, examples: ComapExamples, episodes: Sequence[Episode], actions: bool
+) -> list[list[StepExamples]]:
+    """Returns each episode's states, perhaps its actions, and probes as far as it replays."""
+    prompts = examples.prompts
     shown = (step.action for episode in h.demonstrations for step in episode.steps)
     misses, train = (
         NearMisses(prompts.encode_action(a).tokens for a in shown),
@@ -77,7 +80,12 @@ def probe_episodes(
     found = dict(
         h.rollout("probes", {}, numbers, program, _Found, privileged=True, start_env=False)
     )
-    return [found.get(i, []) for i in range(len(episodes))]
+    data = [examples.from_episode(episode, actions, states=True) for episode in episodes]
+    for i, steps in enumerate(data):
+        for t, tried in enumerate(found.get(i, ())):
+            history = History(steps[t][0].history, ())
+            steps[t] = [*steps[t], *examples.first_token_examples(history, tried)]
+    return data
 
 
 def replay(
