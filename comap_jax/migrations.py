@@ -33,7 +33,6 @@ def current_config(manifest: Mapping[str, Any]) -> dict[str, Any]:
             "returns.margin": 0.0,
             "method.ref_weight": values.get("method.alpha", 1.0),
         }
-        values |= {"lookahead.candidates": 0, "lookahead.sure": None}
         if values.get("env.name") in ("webshop", "agentgym"):
             values["env.scheme"] = values.get("env.scheme") or "upstream"
     return values

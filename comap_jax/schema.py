@@ -132,6 +132,7 @@ class PromptConfig(Section):
     context_length: PositiveInt = 2048  #: Most tokens that one decision step reads and writes
     thoughts: bool = False  #: Ask for a thought before each action
     condense: bool = False  #: Drop the filler from observations
+    markov: bool = False  #: Show only the latest observation, where that holds the whole state
     cut: Runtime[bool] = False  #: Truncate overlong tasks and demonstrated actions; else refuse
     max_action_tokens: PositiveInt = 64  #: Most tokens of a draft, thought included
     max_observation_tokens: PositiveInt = 192  #: Most tokens of a real or imagined observation

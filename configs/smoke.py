@@ -36,7 +36,12 @@ def get_config() -> ConfigDict:
     config.rl.update(rounds=2, iterations=2, tasks=4, group=4, batch_size=96, learning_rate=0.001)
     config.role_agent.analysis = "rule"
     config.dpo.update(rounds=2, tasks=8, epochs=1, batch_size=4, learning_rate=0.001)
+    config.self_imitation.update(rounds=2, steps=128)
+    config.lookahead.update(budget=3, candidates=1)
+    config.comap_search.update(imagined_tasks=8, imagined_states=8)
     for phase in (
+        config.self_imitation,
+        config.comap_search.world_model,
         config.warm_start.policy,
         config.warm_start.world_model,
         config.reflection_init.policy,

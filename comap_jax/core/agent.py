@@ -4,11 +4,13 @@ Their methods are programs: generators that yield requests to the scheduler, whi
 """
 
 import contextlib
+import copy
 import dataclasses
+import heapq
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from comap_jax.data.chat import Chat
 from comap_jax.data.episodes import Episode, Step
@@ -56,6 +58,38 @@ class Policy:
             if (response := self.read(reply)).action:
                 break
         return response
+
+    def likeliest(
+        self, history: History, count: int, min_probability: float = 0.0
+    ) -> Program[list[tuple[Response, float]]]:
+        """Returns the greedy action and up to `count - 1` others, with their log-probabilities.
+
+        Each other one leaves an earlier one at the likeliest untried token, and goes on greedily.
+        All follow the greedy reply's thought, if it has one.
+        """
+        prompt, limit = self.prompt(history), self.prompts.settings.max_action_tokens
+        found: dict[str, tuple[Response, float]] = {}
+        untried, start = [(0.0, Tokens())], None
+        for _ in range(2 * count):
+            if not untried or len(found) == count:
+                break
+            _, forced = heapq.heappop(untried)
+            purpose = "" if forced else DRAFTS
+            reply = yield Generate(
+                POLICY, prompt, limit, forced=forced, alternatives=count, purpose=purpose
+            )
+            response = self.read(reply)
+            start = self.prompts.action_slice(reply.tokens).start if start is None else start
+            if response.action or not found:
+                found.setdefault(response.action, (response, sum(response.log_probs[start:])))
+            for i in range(max(len(forced), start), len(reply.alternatives)):
+                for token, log_prob in reply.alternatives[i][1:]:
+                    if (
+                        math.exp(total := sum(reply.log_probs[start:i]) + log_prob)
+                        >= min_probability
+                    ):
+                        heapq.heappush(untried, (-total, (*reply.tokens[:i], token)))
+        return list(found.values())
 
     def prompt(self, history: History, note: Tokens = ()) -> Tokens:
         """Returns the history as the policy reads it, with `note` after the latest observation."""
@@ -189,6 +223,10 @@ class Agent:
     def act(self, history: History) -> Program[Decision]:
         """Chooses the next action."""
         return Decision((yield from self.policy.sample(history)))
+
+    def fork(self) -> Self:
+        """Returns a copy that goes on by itself. Override it if `act` changes the agent."""
+        return copy.copy(self)
 
     def record(self, decision: Decision, outcome: Outcome) -> Step:
         """Returns the step that a decision and its outcome make."""

@@ -78,13 +78,13 @@ class PromptBuilder:
 
     def start(self, observation: str) -> History:
         chat, settings = self.chat, self.settings
-        system = chat.encode(system_prompt(self.env, settings.thoughts))
         opening = chat.encode(truncate_text(self.shown(observation), settings.context_length))
-        tokens = chat.begin + system + chat.after_system + opening
+        tokens = self._head + opening
         reply = max(settings.max_action_tokens, settings.max_reflection_tokens)
         turn = reply + settings.max_observation_tokens + len(chat.to_user + chat.to_agent)
+        turn = 0 if settings.markov else turn
         room = settings.context_length - turn - self.reserve - len(chat.to_agent)
-        if settings.cut and room > len(chat.begin + system + chat.after_system):
+        if settings.cut and room > len(self._head):
             tokens = tokens[:room]
         tokens += chat.to_agent
         if (needed := len(tokens) + turn + self.reserve) > settings.context_length:
@@ -99,6 +99,10 @@ class PromptBuilder:
 
     def append(self, history: History, reply: Tokens, state: Tokens) -> History:
         """Adds a turn. A full history keeps its task and the newer half of its turns."""
+        if self.settings.markov:
+            room = self.settings.context_length - self.reserve - len(self.chat.to_agent)
+            tokens = (self._head + state)[:room] + self.chat.to_agent
+            return History(tokens, (len(tokens),))
         tokens = history.tokens + reply + self.chat.to_user + state + self.chat.to_agent
         turns, limit = (*history.turns, len(tokens)), self.settings.context_length - self.reserve
         if len(tokens) <= limit:
@@ -160,6 +164,12 @@ class PromptBuilder:
                 reply = Response(step.tokens, step.action, step.thought, step.end)
             yield history, reply, step
             history = self.extend(history, reply.tokens, step.observation)
+
+    @property
+    def _head(self) -> Tokens:
+        """All that comes before the first observation."""
+        system = self.chat.encode(system_prompt(self.env, self.settings.thoughts))
+        return self.chat.begin + system + self.chat.after_system
 
     def _spell(self, action: str) -> Tokens:
         """A command that would be read as Markdown, such as `__init__`, is written as code."""

@@ -121,6 +121,8 @@ def imagination(episodes: Sequence[Episode], env: Environment) -> dict[str, Any]
 
 def changed_tokens(current: Tokens, following: Tokens) -> list[float]:
     """Marks with 1 the tokens of a next state that a diff against the current one shows as new."""
+    if len(current) == len(following):  # As on a board, where a token's place is its meaning.
+        return [float(a != b) for a, b in zip(current, following, strict=True)]
     marks = [1.0] * len(following)
     matcher = difflib.SequenceMatcher(None, current, following, autojunk=False)
     for _, start, size in matcher.get_matching_blocks():

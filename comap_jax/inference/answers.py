@@ -27,4 +27,9 @@ def without_reasoning(chat: Chat, request: Generate, reply: Reply) -> Reply:
     if not (start := replies.answer_start(chat.decode(reply.tokens))):
         return reply
     first = chat.locate(reply.tokens, start, start).start
-    return reply._replace(tokens=reply.tokens[first:], log_probs=reply.log_probs[first:])
+    tokens, log_probs, others = (
+        reply.tokens[first:],
+        reply.log_probs[first:],
+        reply.alternatives[first:],
+    )
+    return reply._replace(tokens=tokens, log_probs=log_probs, alternatives=others)

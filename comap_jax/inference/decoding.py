@@ -50,6 +50,7 @@ class Cursors(NamedTuple):
     """All tokens so far, to take guesses from."""
     sharpness: Float[ArrayLike, " rows"] | None = None
     """Multiplies the logits whose log-probabilities are reported."""
+    probe: Int[ArrayLike, "rows probes"] | None = None
 
 
 class Burst(NamedTuple):
@@ -59,6 +60,10 @@ class Burst(NamedTuple):
     running: Bool[Array, " rows"]
     head: Float[Array, " rows"]
     """At the token that the row started from."""
+    probed: Float[Array, "rows probes"]
+    """The logits of `Cursors.probe`, at that token too."""
+    top_tokens: Int[Array, "rows BURST top"]
+    top_log_probs: Float[Array, "rows BURST top"]
 
 
 class _Progress(NamedTuple):
@@ -69,7 +74,7 @@ class _Progress(NamedTuple):
     out: Burst
 
 
-@functools.partial(jax.jit, static_argnames=("model", "guesses"), donate_argnames="cache")
+@functools.partial(jax.jit, static_argnames=("model", "guesses", "top"), donate_argnames="cache")
 def decode(
     model: Transformer,
     variables: Params,
@@ -78,11 +83,13 @@ def decode(
     stop_ids: Int[Array, " stops"],
     quorum: Int[Array, ""],
     guesses: int = 0,
+    top: int = 0,
 ) -> tuple[Cache, Burst]:
     """Generates, and stops each row, on the device. Returns once at most `quorum` rows run on.
 
     Each pass of the model reads a row's last token and `guesses` more. A guess is kept if it is
-    the very token that was sampled before it was read, so guessing changes no reply.
+    the very token that was sampled before it was read, so guessing changes no reply. The
+    `top` likeliest tokens at each place are reported too.
     """
     c = jax.tree.map(jnp.asarray, cursors)
     rows, lanes = jnp.arange(len(c.slot)), jnp.arange(1 + guesses)
@@ -119,6 +126,12 @@ def decode(
             length=i + live,
             running=out.running & ~(live & ends),
         )
+        if top:
+            best, which = jax.lax.top_k(jax.nn.log_softmax(scores), top)
+            out = out._replace(
+                top_tokens=put(out.top_tokens, i, which),
+                top_log_probs=put(out.top_log_probs, i, best),
+            )
         text = None if now.text is None else put(now.text, c.position + i + 1, token)
         return _Progress(jnp.where(live, token, now.token), text, out)
 
@@ -139,6 +152,9 @@ def decode(
             head = jnp.where(passes, head, jax.nn.sigmoid(head_logit(variables, hidden[:, 0])))
         now = now._replace(out=out._replace(head=head, running=out.running & (head > c.min_head)))
         scores = logits(variables, hidden.swapaxes(0, 1))
+        if c.probe is not None:
+            probed = jnp.where(passes, out.probed, jnp.take_along_axis(scores[0], c.probe, axis=1))
+            now = now._replace(out=now.out._replace(probed=probed))
 
         def next_lane(state: tuple[Array, Array, _Progress]) -> tuple[Array, Array, _Progress]:
             lane, live, now = state
@@ -160,6 +176,9 @@ def decode(
         0 * c.budget,
         c.budget > 0,
         jnp.zeros(shape[0]),
+        jnp.zeros((shape[0], 0) if c.probe is None else c.probe.shape),
+        jnp.zeros((*shape, top), jnp.int32),
+        jnp.zeros((*shape, top)),
     )
     start = jnp.int32(0), cache, _Progress(c.token, c.text if guesses else None, out)
     _, cache, now = jax.lax.while_loop(goes_on, one_pass, start)

@@ -41,6 +41,8 @@ class _Job:
     text: list[int]
     log_probs: list[float] = dataclasses.field(default_factory=list)
     head: float = 0.0
+    probed: Sequence[float] = ()
+    alternatives: list[list[tuple[int, float]]] = dataclasses.field(default_factory=list)
 
 
 class Engine:
@@ -161,11 +163,18 @@ class Engine:
             self._stop_array,
             np.int32(len(jobs) // 2),
             self.capacity.guesses,
+            max(job.request.alternatives for job in jobs),
         )
-        tokens, log_probs, counts, running, heads = (x.tolist() for x in jax.device_get(burst))
+        *arrays, top_tokens, top_log_probs = jax.device_get(burst)
+        tokens, log_probs, counts, running, heads, probed = (x.tolist() for x in arrays)
         for r, job in enumerate(jobs):
             if not job.log_probs:
-                job.head = heads[r]
+                job.head, job.probed = heads[r], probed[r][: len(job.request.probe)]
+            if wanted := job.request.alternatives:
+                tops = (x[r, : counts[r], :wanted].tolist() for x in (top_tokens, top_log_probs))
+                job.alternatives += (
+                    list(zip(*pair, strict=True)) for pair in zip(*tops, strict=True)
+                )
             job.text += tokens[r][: counts[r]]
             job.log_probs += log_probs[r][: counts[r]]
             self._cached[role][job.slot] = job.text[:-1]
@@ -176,7 +185,8 @@ class Engine:
         tokens = job.text[len(job.request.prompt) :]
         stop = tokens.pop() if tokens and tokens[-1] in self._stop_ids else None
         last = None if stop is None else job.log_probs[-1]
-        return Reply(tuple(tokens), tuple(job.log_probs[: len(tokens)]), stop, job.head, last)
+        log_probs = tuple(job.log_probs[: len(tokens)])
+        return Reply(tuple(tokens), log_probs, stop, job.head, last, job.alternatives, job.probed)
 
 
 def cursors(jobs: Sequence[_Job], rows: int, capacity: Capacity) -> decoding.Cursors:
@@ -185,6 +195,8 @@ def cursors(jobs: Sequence[_Job], rows: int, capacity: Capacity) -> decoding.Cur
     seeds, forced = np.zeros(rows, np.uint32), np.full((rows, decoding.BURST), -1, np.int32)
     texts = np.zeros((rows, capacity.length), np.int32) if capacity.guesses else None
     sharpness = np.ones(rows, np.float32)
+    probes = max((len(job.request.probe) for job in jobs), default=0)
+    probe = np.zeros((rows, probes), np.int32) if probes else None
     for r, job in enumerate(jobs):
         request, done = job.request, len(job.log_probs)
         ints[:, r] = job.slot, job.text[-1], len(job.text) - 1, request.max_tokens - done
@@ -192,6 +204,8 @@ def cursors(jobs: Sequence[_Job], rows: int, capacity: Capacity) -> decoding.Cur
         seeds[r], sharpness[r] = job.seed, 1 / request.temperature if request.tempered else 1
         if ahead := request.forced[done : done + decoding.BURST]:
             forced[r, : len(ahead)] = ahead
+        if probe is not None:
+            probe[r, : len(request.probe)] = request.probe
         if texts is not None:
             texts[r, : len(job.text)] = job.text
-    return decoding.Cursors(*ints, seeds, *floats, forced, texts, sharpness)  # type: ignore[call-arg]
+    return decoding.Cursors(*ints, seeds, *floats, forced, texts, sharpness, probe)  # type: ignore[call-arg]

@@ -5,7 +5,7 @@ sent their answers. It never holds the game, so the scheduler decides what it ma
 """
 
 import dataclasses
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from comap_jax.data.tokens import Tokens
@@ -29,6 +29,10 @@ class Generate(NamedTuple):
     """The reply starts with these tokens, which scores them."""
     tempered: bool = False
     """Its log-probabilities are those at `temperature`, which must then be above 0."""
+    alternatives: int = 0
+    """How many of the likeliest tokens to report, at each place of the reply."""
+    probe: Tokens = ()
+    """Tokens whose logits to report, at the reply's first place."""
     purpose: str = ""
     """What `--mode=check` counts the reply as, such as `drafts`."""
 
@@ -42,6 +46,9 @@ class Reply(NamedTuple):
     head: float
     """The sigmoid of the scalar head, at the prompt's last token."""
     stop_log_prob: float | None = None
+    alternatives: Sequence[Sequence[tuple[int, float]]] = ()
+    """For each token, and the stop: the likeliest tokens there, with their log-probabilities."""
+    probed: Sequence[float] = ()
 
     @property
     def end(self) -> Tokens:

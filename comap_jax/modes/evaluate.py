@@ -1,4 +1,4 @@
-"""`--mode=eval`: evaluates a run's stage, by default its last, and adds the records to its results."""
+"""`--mode=eval`: evaluates a run's stage, by default its last, and adds to its results."""
 
 import contextlib
 

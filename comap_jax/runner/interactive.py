@@ -109,6 +109,7 @@ class InteractiveAgent:
         """Returns a copy at the same point of the episode. Closing the original closes both."""
         other = copy.copy(self)
         other._responses, other._resources = dict(self._responses), contextlib.ExitStack()
+        other._episode = self._episode and (self._episode[0].fork(), self._episode[1])
         return other
 
     def close(self) -> None:

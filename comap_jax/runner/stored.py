@@ -15,7 +15,7 @@ from comap_jax.workdir import RunPlan, Workdir
 
 _INHERITED = (
     *("model.name", "model.revision", "model.lora_rank", "model.lora_alpha"),
-    *("prompt.thoughts", "prompt.condense"),
+    *("prompt.thoughts", "prompt.condense", "prompt.markov"),
 )
 
 

@@ -1,6 +1,7 @@
 """The parts that objectives are made of: weighted means over the targets of a batch."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
@@ -75,6 +76,22 @@ class ModelOutputs:
         variables, hidden = self.student
         return self._means(terms, _nll, unembedding(variables), hidden, self.batch.targets)
 
+    def mean(self, term: str, each: Callable[[Logits, Int[Array, "*n"]], PerTarget]) -> Scalar:
+        """The mean over a term's targets of any function of their logits and tokens."""
+        variables, hidden = self.student
+
+        def of_chunk(table: Array, chunk: tuple[Hidden, Array]) -> PerTarget:
+            return each(logits_from(table, chunk[0]), chunk[1])
+
+        return self._means((term,), of_chunk, unembedding(variables), hidden, self.batch.targets)[
+            term
+        ]
+
+    def logits_of(self, tokens: Tokens) -> Float[Array, "rows targets tokens"]:
+        """The logits of a few tokens alone, at every target."""
+        variables, hidden = self.student
+        return logits_from(unembedding(variables)[np.array(tokens)], hidden)
+
     def at_temperature(self, temperature: float) -> "ModelOutputs":
         """Divides the student's logits, which are linear in its hidden states."""
         variables, hidden = self.student
@@ -116,9 +133,7 @@ class ModelOutputs:
 
     def choice(self, term: str, options: Tokens) -> Choosing:
         """Means under a softmax over some tokens alone. A target is an index into `options`."""
-        variables, hidden = self.student
-        table = unembedding(variables)[np.array(options)]
-        log_probs = jax.nn.log_softmax(logits_from(table, hidden))
+        log_probs = jax.nn.log_softmax(self.logits_of(options))
         nll = -jnp.sum(log_probs * jax.nn.one_hot(self.batch.targets, len(options)), axis=-1)
         entropy = -jnp.sum(log_probs * jnp.exp(log_probs), axis=-1)
         weights = self.batch.weights[term]

@@ -214,11 +214,6 @@ class Comap(Method):
 
     @classmethod
     def validate(cls, config: Config, env: Environment) -> None:
-        if config.values["lookahead.candidates"] or config.values["lookahead.sure"] is not None:
-            raise UserError(
-                "comap looks one step ahead, as its paper does. For lookahead.candidates and "
-                "lookahead.sure, set method.name to comap_search."
-            )
         if config.rounds.labels == "expert" and not env.has_expert:
             raise UserError(f"{env.name} has no expert: set rounds.labels to gate.")
 

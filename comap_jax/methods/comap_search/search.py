@@ -1,0 +1,193 @@
+"""One step of `comap_search`: a best-first search over imagined states, and the plan that it finds."""
+
+import collections
+import copy
+import dataclasses
+import heapq
+import itertools
+import math
+import random
+from typing import NamedTuple, Self
+
+from comap_jax.core import (
+    Agent,
+    Decision,
+    History,
+    Program,
+    Record,
+    Response,
+    Tokens,
+)
+from comap_jax.methods.comap_search.config import LookaheadConfig
+from comap_jax.methods.comap_search.world_model import OutcomeModel, Prediction
+
+_LEAST_VALUE = 0.01
+_WASTED = 10.0  # The cost in nats of an action that is predicted to be rejected, or was tried.
+_SHOWN_NODES = 24
+
+
+class Node(NamedTuple):
+    """An imagined step, and the one before it."""
+
+    parent: "Node | None"
+    action: Response
+    log_prob: float
+    prediction: Prediction
+
+    def path(self) -> list["Node"]:
+        return [*(self.parent.path() if self.parent else ()), self]
+
+
+class Tree(NamedTuple):
+    """The steps that one search has imagined, in order, and the last of a winning path."""
+
+    nodes: list[Node]
+    win: Node | None
+
+
+@dataclasses.dataclass(kw_only=True)
+class SearchAgent(Agent):
+    """An agent that looks for a win in its world model, and follows it while reality agrees."""
+
+    world_model: OutcomeModel
+    settings: LookaheadConfig
+    exploration: float = 0.0
+    rng: random.Random | None = None
+    shows_tree: bool = True
+
+    def __post_init__(self) -> None:
+        self._candidates: dict[Tokens, list[tuple[Response, float]]] = {}
+        self._predictions: dict[tuple[Tokens, str], Prediction] = {}
+        self._plan: dict[Tokens, Response] = {}
+        self._tried: collections.Counter[tuple[Tokens, str]] = collections.Counter()
+        self._last: tuple[Tokens, str] | None = None
+
+    def act(self, history: History) -> Program[Decision]:
+        self._correct(history)
+        candidates, known = (yield from self.candidates(history)), len(self._predictions)
+        (draft, log_prob), chosen, tree = candidates[0], self._plan.pop(history.tokens, None), None
+        is_sure = math.exp(log_prob) >= (
+            math.inf if self.settings.sure is None else self.settings.sure
+        )
+        if self.rng and self.rng.random() < self.exploration:
+            chosen, _ = self.rng.choice(candidates)
+        elif not chosen and is_sure and not self._repeats(history, draft):
+            chosen = draft
+        elif not chosen:
+            tree = yield from self.search(history)
+            chosen = (
+                self._follow(history, tree.win) if tree.win else self._best_guess(history, tree)
+            )
+        self._last = history.tokens, chosen.action
+        self._tried[self._last] += 1
+        expected = self._predictions.get((history.tokens, draft.action))
+        info: Record = {"imagined_steps": len(self._predictions) - known}
+        info |= {"tree": self._outline(tree)} if tree and self.shows_tree else {}
+        imagined = expected.observation if expected else None
+        return Decision(chosen, draft, imagined, revised=chosen.action != draft.action, info=info)
+
+    def search(self, root: History) -> Program[Tree]:
+        """Imagines the cheapest untried step next, until a win is found or the budget is spent.
+
+        A path costs minus the log-probability of its actions and of its states. The value of its
+        last step orders paths too. A state that is reached twice is searched once.
+        """
+        settings, order, nodes, reached = (
+            self.settings,
+            itertools.count(),
+            list[Node](),
+            {root.tokens},
+        )
+        frontier: list[tuple[float, int, float, int, Node | None, Response, float]] = []
+
+        def expand(parent: Node | None, cost: float, depth: int) -> Program[None]:
+            history = parent.prediction.history if parent else root
+            promise = self._log_value(parent) if parent else 0.0
+            for action, log_prob in (yield from self.candidates(history)):
+                entry = cost - log_prob, depth + 1, parent, action, log_prob
+                heapq.heappush(frontier, (cost - log_prob - promise, next(order), *entry))
+
+        yield from expand(None, 0.0, 0)
+        limit = len(self._predictions) + settings.budget
+        while frontier and len(self._predictions) < limit:
+            _, _, cost, depth, parent, action, log_prob = heapq.heappop(frontier)
+            history = parent.prediction.history if parent else root
+            if (key := (history.tokens, action.action)) not in self._predictions:
+                self._predictions[key] = yield from self.world_model.step(history, action)
+            nodes.append(node := Node(parent, action, log_prob, self._predictions[key]))
+            _, after, estimate, confidence = node.prediction
+            if confidence < settings.confidence or estimate.rejected > 0.5:
+                continue
+            if estimate.won > 0.5:
+                return Tree(nodes, node)
+            if estimate.done <= 0.5 and depth < settings.depth and after.tokens not in reached:
+                reached.add(after.tokens)
+                yield from expand(node, cost - math.log(max(confidence, 1e-30)), depth)
+        return Tree(nodes, None)
+
+    def candidates(self, history: History) -> Program[list[tuple[Response, float]]]:
+        """Returns the draft and the next likeliest actions, with their log-probabilities."""
+        if history.tokens not in self._candidates:
+            count, least = 1 + self.settings.candidates, self.settings.min_probability
+            self._candidates[history.tokens] = yield from self.policy.likeliest(
+                history, count, least
+            )
+        return self._candidates[history.tokens]
+
+    def fork(self) -> Self:
+        twin = copy.copy(self)
+        twin._predictions, twin._plan, twin._tried = map(
+            copy.copy, (self._predictions, self._plan, self._tried)
+        )  # type: ignore[assignment]
+        return twin
+
+    def _correct(self, history: History) -> None:
+        """Puts the real outcome of the last action in the place of the imagined one."""
+        if self._last and (old := self._predictions.get(self._last)) and old.confidence >= 0:
+            real = old.estimate._replace(rejected=0.0, done=0.0, won=0.0)
+            self._predictions[self._last] = old._replace(
+                history=history, estimate=real, confidence=1.0
+            )
+
+    def _follow(self, history: History, win: Node) -> Response:
+        first, *rest = path = win.path()
+        self._plan = {
+            a.prediction.history.tokens: b.action for a, b in zip(path, rest, strict=False)
+        }
+        return first.action
+
+    def _best_guess(self, history: History, tree: Tree) -> Response:
+        """With no win in sight, takes the first step that is likely, accepted and of value."""
+
+        def score(node: Node) -> float:
+            wasted = (node.prediction.estimate.rejected > 0.5) + self._repeats(history, node.action)
+            return node.log_prob + self._log_value(node) - _WASTED * wasted
+
+        return max((node for node in tree.nodes if not node.parent), key=score).action
+
+    def _repeats(self, history: History, action: Response) -> int:
+        return self._tried[history.tokens, action.action]
+
+    def _log_value(self, node: Node) -> float:
+        return self.settings.value_weight * math.log(
+            max(node.prediction.estimate.value, _LEAST_VALUE)
+        )
+
+    def _outline(self, tree: Tree) -> list[Record]:
+        """The winning path and the first other steps, each after its parent, for people to read."""
+        plan = {id(node) for node in tree.win.path()} if tree.win else set()
+        shown = [
+            n for i, n in enumerate(tree.nodes) if id(n) in plan or i < _SHOWN_NODES - len(plan)
+        ]
+        places = {id(node): i for i, node in enumerate(shown)}
+        return [
+            {
+                "parent": places.get(id(node.parent)),
+                "action": node.action.action,
+                "imagined": self.world_model.decode(node.prediction.observation),
+                "confidence": round(max(node.prediction.confidence, 0), 3),
+                **{name: round(x, 3) for name, x in node.prediction.estimate._asdict().items()},
+                "planned": id(node) in plan,
+            }
+            for node in shown
+        ]

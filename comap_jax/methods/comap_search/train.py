@@ -1,0 +1,209 @@
+"""How both models learn: real steps teach the world model, and its imagined wins the policy."""
+
+import dataclasses
+import itertools
+import random
+from collections.abc import Sequence
+
+from comap_jax.core import (
+    POLICY,
+    WORLD_MODEL,
+    Agent,
+    Config,
+    Episode,
+    FitConfig,
+    Harness,
+    NllLoss,
+    Params,
+    Policy,
+    Program,
+    Record,
+    RoleLoss,
+    RoleParams,
+    Sections,
+    Step,
+    WarmStartConfig,
+    metrics,
+)
+from comap_jax.core.warm_start import fit_policy
+from comap_jax.methods.comap_search.config import ABLATIONS, ComapSearchConfig, LookaheadConfig
+from comap_jax.methods.comap_search.search import SearchAgent
+from comap_jax.methods.comap_search.world_model import (
+    OutcomeLoss,
+    OutcomeModel,
+    ShuffledModel,
+    ValueModel,
+)
+from comap_jax.methods.self_imitation import SelfImitation
+
+
+class ComapSearch(SelfImitation):
+    """Self-imitation whose buffer also holds the wins that search finds in a world model."""
+
+    sections: Sections = {
+        "warm_start": WarmStartConfig,
+        "lookahead": LookaheadConfig,
+        "comap_search": ComapSearchConfig,
+    }
+    ablations = ABLATIONS
+
+    def __init__(self, harness: Harness) -> None:
+        super().__init__(harness)
+        ablated = set(self.config.method.ablations or ())
+        self.imagines = "no_world_model" not in ablated
+        self.trains_world_model = "frozen_world_model" not in ablated
+        self.reanalyses = self.imagines and "no_reanalysis" not in ablated
+        usual = ShuffledModel if "shuffled_predictions" in ablated else OutcomeModel
+        self.model_type = usual if self.imagines else ValueModel
+
+    def train_round(self, number: int, params: RoleParams) -> RoleParams:
+        """Plays with search, learns the real steps, searches again for free, and distils it all."""
+        played = self.play(params, self.exploring_agent)
+        self.keep_wins(played)
+        if self.trains_world_model:
+            fit = self.config.comap_search.world_model
+            params = params | {WORLD_MODEL: self.learn_steps(params[WORLD_MODEL], played, fit)}
+        imagined = self.reanalyse(params, played) if self.reanalyses else []
+        return params | {POLICY: self.imitate(params[POLICY], imagined)}
+
+    def warm_start(self, params: RoleParams) -> RoleParams:
+        """The policy imitates. The world model learns the demonstrations and the policy's play."""
+        h, settings, policy = self.harness, self.config.warm_start, fit_policy(self, params[POLICY])
+        played = self.collect("rollouts", {POLICY: policy}, h.training_tasks(settings.rollouts))
+        self.keep_wins(played)
+        start = policy if settings.joint else params[WORLD_MODEL]
+        world = self.learn_steps(start, [*h.demonstrations, *played], settings.world_model)
+        return {POLICY: policy, WORLD_MODEL: world}
+
+    def learn_steps(self, weights: Params, episodes: Sequence[Episode], fit: FitConfig) -> Params:
+        """Trains the world model on the latest real steps, and once more on new surprises."""
+        h, settings, model = self.harness, self.config.comap_search, OutcomeModel(self.prompts)
+        stored = [*self.memory.get("_real", ()), *(_with_outcomes(e).to_json() for e in episodes)]
+        totals = itertools.accumulate(len(record["steps"]) for record in reversed(stored))
+        self.memory["_real"] = stored[-max(sum(n <= settings.transitions for n in totals), 1) :]
+        data = [
+            model.transitions(Episode.from_json(e), settings, self.imagines)
+            for e in self.memory["_real"]
+        ]
+        for episode, steps in zip(reversed(episodes), data[::-1], strict=False):
+            data += filter(
+                None, [list(itertools.compress(steps, map(self._surprised, episode.steps)))]
+            )
+        loss = OutcomeLoss(model.heads, settings.max_entropy, settings.outcome_weight)
+        return h.fit("world_model", weights, data, loss, fit)
+
+    def reanalyse(self, params: RoleParams, played: Sequence[Episode]) -> list[Episode]:
+        """Searches from real states with no real step, and returns the latest imagined wins.
+
+        The states are the first observations of training tasks, and states of lost episodes.
+        """
+        h, settings = self.harness, self.config.comap_search
+        lost = [
+            (episode, t)
+            for episode in played
+            if not episode.success
+            for t in range(len(episode.steps))
+        ]
+        lost = random.Random(h.seed("states")).sample(
+            lost, min(settings.imagined_states, len(lost))
+        )
+        starts = [dataclasses.replace(episode, steps=episode.steps[:t]) for episode, t in lost]
+        found = h.annotate("lost_states", params, starts, self.imagine_win, list[Episode])
+
+        def from_start(task: str, observation: str) -> Program[list[Episode]]:
+            return self.imagine_win(Episode(task, False, 0.0, observation, ()))
+
+        tasks = h.training_tasks(settings.imagined_tasks)
+        found += h.rollout("first_states", params, tasks, from_start, list[Episode])
+        h.log({"phase": "experience", "imagined_win_rate": metrics.mean(map(bool, found)) or 0.0})
+        wins = [
+            *self.memory.get("_imagined", ()),
+            *(win.to_json() for each in found for win in each),
+        ]
+        self.memory["_imagined"] = wins[-settings.imagined_wins :]
+        return list(map(Episode.from_json, self.memory["_imagined"]))
+
+    def imagine_win(self, start: Episode) -> Program[list[Episode]]:
+        """Returns `start` with an imagined win after it, if search finds one. Only that is imitated."""
+        history = self.prompts.start(start.initial_observation)
+        for before, response, step in self.prompts.replay(start):
+            history = self.prompts.extend(before, response.tokens, step.observation)
+        if not (win := (yield from self.agent("").search(history)).win):
+            return []
+        real = [Step(s.action, s.observation, s.thought, random=True) for s in start.steps]
+        decode = self.prompts.chat.decode
+        imagined = [
+            Step(n.action.action, decode(n.prediction.observation), n.action.thought)
+            for n in win.path()
+        ]
+        return [dataclasses.replace(start, success=True, steps=(*real, *imagined))]
+
+    def agent(self, initial_observation: str) -> SearchAgent:
+        """The search takes the policy's likeliest actions, so no temperature applies to it."""
+        settings = self.config.lookahead
+        model = self.model_type(self.prompts, settings.confidence)
+        return SearchAgent(Policy(self.prompts), world_model=model, settings=settings)
+
+    def exploring_agent(self, initial_observation: str) -> SearchAgent:
+        rng = random.Random(self.harness.seed(initial_observation, self.memory.get("_drawn")))
+        exploration = self.config.comap_search.exploration
+        return dataclasses.replace(
+            self.agent(""), exploration=exploration, rng=rng, shows_tree=False
+        )
+
+    def evaluate(
+        self, params: RoleParams, split: str, tasks: Sequence[str]
+    ) -> tuple[Record, list[Episode]]:
+        h, samples, alone = (
+            self.harness,
+            [(task, 0) for task in tasks],
+            Agent(self.policy(self.config.eval)),
+        )
+        drafts = self.collect(f"{split}/drafts", params, samples, lambda _: alone)
+        ways = {"drafts": metrics.control(drafts, tasks, h.last_costs)}
+        record, episodes = super().evaluate(params, split, tasks)
+        ways["search"] = metrics.control(episodes, tasks, h.last_costs)
+        imagined = (sum(step.info["imagined_steps"] for step in e.steps) for e in episodes)
+        record |= {
+            "draft_only_success_rate": ways["drafts"]["success_rate"],
+            "controls": ways,
+            "imagined_steps": metrics.mean(imagined),
+            "revisions": sum(bool(step.revised) for e in episodes for step in e.steps),
+            **metrics.imagination(episodes, h.env),
+        }
+        return record, episodes
+
+    @classmethod
+    def roles(cls, config: Config) -> tuple[str, ...]:
+        return POLICY, WORLD_MODEL
+
+    @classmethod
+    def losses(cls, config: Config) -> dict[str, RoleLoss]:
+        settings, heads = config.comap_search, tuple(range(6))  # Any tokens compile alike.
+        world = OutcomeLoss(heads, settings.max_entropy, settings.outcome_weight)
+        return {WORLD_MODEL: RoleLoss(world), POLICY: RoleLoss(NllLoss())}
+
+    @classmethod
+    def privileges(cls, config: Config) -> list[str]:
+        return ["reward"]
+
+    def reserve(self) -> int:
+        """One transition, and the turn's end after which the heads are read."""
+        return super().reserve() + len(self.harness.chat.to_agent)
+
+    def _surprised(self, step: Step) -> bool:
+        """Whether the executed action was imagined wrongly."""
+        real = self.prompts.chat.decode(self.prompts.encode_observation(step.observation))
+        return step.draft == step.action and step.imagined not in (None, real)
+
+
+def _with_outcomes(episode: Episode) -> Episode:
+    """Keeps each step's reward and end where they are stored. A file's are at its last step."""
+    steps = []
+    for t, step in enumerate(episode.steps, start=1):
+        is_last = t == len(episode.steps)
+        reward = episode.reward * is_last if step.reward is None else step.reward
+        ended = (is_last and episode.success) if step.done is None else step.done
+        info = {name: x for name, x in (("gained", reward), ("ended", ended)) if x}
+        steps.append(Step(step.action, step.observation, step.thought, info=info))
+    return dataclasses.replace(episode, steps=tuple(steps))

@@ -1,0 +1,106 @@
+"""Self-imitation: the model-free baseline, after Oh et al. (arXiv 1806.05635)."""
+
+import itertools
+import random
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from comap_jax.core import (
+    POLICY,
+    Agent,
+    Episode,
+    FitConfig,
+    IterativeMethod,
+    NllLoss,
+    NonNegativeInt,
+    Params,
+    PositiveInt,
+    PromptBuilder,
+    RoleParams,
+    Sections,
+    Step,
+    metrics,
+)
+from comap_jax.data.tasks import seed_of
+
+
+class SelfImitationConfig(FitConfig):
+    epochs: PositiveInt = 1  #: Passes over the buffer in each round
+    rounds: NonNegativeInt = 4  #: Rounds of play and imitation
+    steps: NonNegativeInt = 20_000  #: Most real steps of a round; 0 only imitates on
+    attempts: PositiveInt = 1  #: Most plays of a task in a row, until one is won
+    replay: PositiveInt | None = None  #: Episodes in a pass, repeated if need be; else the buffer
+
+
+class SelfImitation(IterativeMethod):
+    """The policy imitates one buffer: the demonstrations, and its own best win of each task."""
+
+    sections: Sections = {"self_imitation": SelfImitationConfig}
+
+    def train_round(self, number: int, params: RoleParams) -> RoleParams:
+        self.keep_wins(self.play(params))
+        return {POLICY: self.imitate(params[POLICY])}
+
+    def play(
+        self, params: RoleParams, agent: Callable[[str], Agent] | None = None
+    ) -> list[Episode]:
+        """Plays on through the training tasks, until the round's real steps are spent.
+
+        It starts only as many episodes at once as cannot pass that budget.
+        """
+        h, settings, played = self.harness, self.config.self_imitation, list[Episode]()
+        tasks = sorted(h.env.tasks("train"), key=lambda task: seed_of(self.config.seed, task))
+        left, again = settings.steps, list[tuple[str, int]]()
+        while (count := left // h.max_steps) and left > settings.steps // 50:
+            start, repeats = self.memory.get("_drawn", 0), again[:count]
+            drawn = range(start, start + count - len(repeats))
+            games = [*repeats, *((tasks[i % len(tasks)], i * settings.attempts) for i in drawn)]
+            episodes = self.collect("rollouts", params, games, agent)
+            lost = {e.task_id for e in episodes} - {e.task_id for e in episodes if e.success}
+            again = again[count:] + [
+                (t, n + 1) for t, n in games if t in lost and (n + 1) % settings.attempts
+            ]
+            self.memory["_drawn"], played = drawn.stop, played + episodes
+            left -= max(sum(len(episode.steps) for episode in episodes), h.last_costs.env_steps, 1)
+        if played:
+            h.log({"phase": "experience", "success_rate": metrics.mean(e.success for e in played)})
+        return played
+
+    def keep_wins(self, episodes: Iterable[Episode]) -> None:
+        """Keeps each task's win with the highest reward, and then the fewest steps."""
+        best = {record["task_id"]: record for record in self.memory.get("_wins", ())}
+        for won in (without_loops(e, self.prompts) for e in episodes if e.success):
+            old = best.get(won.task_id)
+            if not old or (won.reward, -len(won.steps)) > (old["reward"], -len(old["steps"])):
+                best[won.task_id] = won.to_json()
+        self.memory["_wins"] = list(best.values())
+
+    def imitate(self, policy: Params, more: Sequence[Episode] = ()) -> Params:
+        """Trains on the buffer, and on `more`."""
+        h, settings = self.harness, self.config.self_imitation
+        buffer = [*h.imitable, *map(Episode.from_json, self.memory.get("_wins", ())), *more]
+        random.Random(h.seed("replay")).shuffle(buffer)
+        data = map(self.examples.actions, buffer)
+        replayed = list(itertools.islice(itertools.cycle(data), settings.replay or len(buffer)))
+        return h.fit("policy", policy, replayed, NllLoss(), settings)
+
+
+def without_loops(episode: Episode, prompts: PromptBuilder) -> Episode:
+    """Cuts out rejected actions, and the steps between two visits to one state.
+
+    Unless an observation is the whole state, that is an observation with all that was seen before.
+    """
+
+    def state(observations: Sequence[str]) -> Hashable:
+        return observations[-1], prompts.settings.markov or frozenset(observations)
+
+    seen, steps = [episode.initial_observation], list[Step]()
+    places = {state(seen): 0}
+    rejected = metrics.rejections(episode, prompts.env)
+    for step in itertools.compress(episode.steps[:-1], (not each for each in rejected)):
+        place = places.setdefault(state([*seen, step.observation]), len(steps) + 1)
+        bare = Step(step.action, step.observation, step.thought)
+        steps, seen = [*steps, bare][:place], [*seen, step.observation][: place + 1]
+        places = {key: at for key, at in places.items() if at <= place}
+    last = episode.steps[-1]
+    kept = *steps, Step(last.action, last.observation, last.thought)
+    return Episode(episode.task_id, True, episode.reward, episode.initial_observation, kept)
