@@ -1,4 +1,4 @@
-"""One step of `comap_search`: a best-first search over imagined states, and the plan that it finds."""
+"""One step: a best-first search over imagined states, and the plan that it finds."""
 
 import collections
 import copy
@@ -136,9 +136,8 @@ class SearchAgent(Agent):
 
     def fork(self) -> Self:
         twin = copy.copy(self)
-        twin._predictions, twin._plan, twin._tried = map(
-            copy.copy, (self._predictions, self._plan, self._tried)
-        )  # type: ignore[assignment]
+        twin._predictions, twin._plan = dict(self._predictions), dict(self._plan)
+        twin._tried = self._tried.copy()
         return twin
 
     def _correct(self, history: History) -> None:

@@ -124,7 +124,7 @@ class ComapSearch(SelfImitation):
         return list(map(Episode.from_json, self.memory["_imagined"]))
 
     def imagine_win(self, start: Episode) -> Program[list[Episode]]:
-        """Returns `start` with an imagined win after it, if search finds one. Only that is imitated."""
+        """Returns `start` with an imagined win after it, if search finds one, to be imitated."""
         history = self.prompts.start(start.initial_observation)
         for before, response, step in self.prompts.replay(start):
             history = self.prompts.extend(before, response.tokens, step.observation)
