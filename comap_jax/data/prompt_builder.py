@@ -25,7 +25,8 @@ def system_prompt(env: Environment, thoughts: bool) -> str:
 
 def stock_phrases(env: Environment, thoughts: bool) -> list[str]:
     """What every history repeats. A tokenizer built from scratch makes one token of each."""
-    return [system_prompt(env, thoughts), *((_THOUGHT, _ACTION) if thoughts else ())]
+    labels = (_THOUGHT, _ACTION) if thoughts else ()
+    return [system_prompt(env, thoughts), *labels, *env.stock_pieces]
 
 
 def as_shown(env: Environment, settings: PromptConfig, observation: str) -> str:
@@ -156,12 +157,14 @@ class PromptBuilder:
 
     def replay(self, episode: Episode) -> Iterator[tuple[History, Response, Step]]:
         """Yields each step with the history before it and the reply that the agent gave."""
-        history = self.start(episode.initial_observation)
+        history, limit = self.start(episode.initial_observation), self.settings.max_action_tokens
         for step in episode.steps:
-            if step.tokens is None:
-                reply = self.encode_action(step.action, step.thought)
-            else:
+            if step.tokens is not None:
                 reply = Response(step.tokens, step.action, step.thought, step.end)
+            elif self.settings.cut or len(spelt := self._spell(step.action)) < limit:
+                reply = self.encode_action(step.action, step.thought)
+            else:  # An agent's own reply, which the limit had cut.
+                reply = Response(spelt[:limit], step.action, end=())
             yield history, reply, step
             history = self.extend(history, reply.tokens, step.observation)
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from comap_jax.core import (
     POLICY,
     Agent,
+    Config,
+    Environment,
     Episode,
     FitConfig,
     IterativeMethod,
@@ -18,8 +20,10 @@ from comap_jax.core import (
     RoleParams,
     Sections,
     Step,
+    UserError,
     metrics,
 )
+from comap_jax.data.demonstrations import step_limit
 from comap_jax.data.tasks import seed_of
 
 
@@ -35,6 +39,11 @@ class SelfImitation(IterativeMethod):
     """The policy imitates one buffer: the demonstrations, and its own best win of each task."""
 
     sections: Sections = {"self_imitation": SelfImitationConfig}
+
+    @classmethod
+    def validate(cls, config: Config, env: Environment) -> None:
+        if 0 < config.self_imitation.steps < (limit := step_limit(config, env)):
+            raise UserError(f"self_imitation.steps must be 0, or at least an episode's {limit}.")
 
     def train_round(self, number: int, params: RoleParams) -> RoleParams:
         self.keep_wins(self.play(params))

@@ -8,7 +8,7 @@ from comap_jax.methods.comap.agent import TEACHER
 from tests import scripted
 from tests.scripted import Corridors, chat, says
 
-PARAMS = {"policy": [], "world_model": [], "teacher": []}
+PARAMS = {"policy": [], "world_model": [], "teacher": ["start"]}
 WON = scripted.walk(["right"] * 3)
 
 
@@ -45,7 +45,10 @@ def one_round(*ablations, imagined="cell 0", taught="cell 0", p=0.1, start=0, **
         return game
 
     method = comap(
-        *ablations, model=lambda r: replies[kind(r)], env=Corridors(corridor), **sizes | overrides
+        *ablations,
+        model=lambda r: replies[kind(r)]._replace(stop=chat().to_user[0]),
+        env=Corridors(corridor),
+        **sizes | overrides,
     )
     first_label = {"draft": "left", "imagined": "a wall", "revised": True}
     step = scripted.Step("right", "cell 1", **first_label, info={"draft_ids": says("left").tokens})

@@ -31,7 +31,7 @@ def test_the_world_state_gate_includes_its_threshold():
         (dict(text="right", p=0.9, q=0.9), "right"),
         (dict(text="right", p=0.4, q=0.9), "left"),
         (dict(text="right", p=0.9, q=0.5), "left"),
-        (dict(text="  LEFT.", p=0.9, q=0.9), "left"),
+        (dict(text="  left", p=0.9, q=0.9), "left"),
         (dict(text="", p=0.9, q=0.9), "left"),
     ],
 )
@@ -73,14 +73,20 @@ def test_a_rationale_comes_before_the_refined_action_and_stays_out_of_the_histor
     reflection = [says(" no way on\nAction: jump", p=0.9, q=0.1), says(" right", q=0.8)]
     replies = [says("left"), says("a wall"), *reflection, says("right"), says("a"), says("", p=0.1)]
     (step, _), requests = play(replies, 2, **{"method.rationale": True})
-    assert (step.action, step.info, step.q) == ("right", {"rationale": "no way on"}, pytest.approx(0.8))
+    assert (step.action, step.info, step.q) == (
+        "right",
+        {"rationale": "no way on"},
+        pytest.approx(0.8),
+    )
     assert text(requests[3].prompt).endswith("Thought: no way on\nAction:")
     assert "no way" not in text(requests[4].prompt)
 
 
 def test_an_agent_called_by_hand_takes_back_a_draft_that_never_stopped():
     replies = {"draft": says("left " * 99), "imagine": says("a wall"), "reflect": says("right")}
-    by_hand = InteractiveAgent(comap(model=lambda r: replies[kind(r)], **{"prompt.cut": False}), PARAMS)
+    by_hand = InteractiveAgent(
+        comap(model=lambda r: replies[kind(r)], **{"prompt.cut": False}), PARAMS
+    )
     by_hand.reset("cell 0")
     draft = by_hand.draft()
     assert by_hand.reflect(draft, by_hand.imagine(draft)).refined == "right"

@@ -29,7 +29,7 @@ WEIGHTS = {"method.alpha": ALPHA, "method.beta": BETA, "method.eta": ETA, "metho
 
 @functools.cache
 def network():
-    model = Transformer(dataclasses.replace(tiny.ARCH, vocab_size=len(chat().tokenizer)))
+    model = Transformer(dataclasses.replace(tiny.ARCH, vocab_size=max(chat().stop_ids) + 1))
     token = np.zeros((1, 1), int)
     shapes = jax.eval_shape(lambda: model.init(jax.random.key(0), token, token, tiny.causal))
     frozen, role = roles.split(tiny.randomised(shapes["params"], 0), 0, 0)
@@ -99,7 +99,11 @@ def test_equations_4_and_5_the_warm_start():
 
 def test_equation_6_the_world_models_loss():
     seen, (_, _, student, teacher, _) = one_round(**WEIGHTS), network()
-    plain, hinted, y = seen.requests["sample"].prompt, seen.requests["teach"].prompt, state("a sample")
+    plain, hinted, y = (
+        seen.requests["sample"].prompt,
+        seen.requests["teach"].prompt,
+        state("a sample"),
+    )
     kl = rel_entr(np.exp(outputs(teacher, hinted, y)[0]), np.exp(outputs(student, plain, y)[0]))
     expected = nll(student, (plain, state("cell 0"))) + ETA * kl.sum(-1).mean()
     assert packed(seen.fits["world_model"]) == pytest.approx(expected, rel=1e-4)

@@ -69,7 +69,10 @@ def test_nothing_new(observation, seen, expected):
 
 def test_a_rounds_probes_teach_how_their_outcomes_begin():
     step = extended("wait", map(says, ["jump", "wait", "right", "jump"]), probes=4)
-    assert [(a.action, seen) for a, seen in step.probes] == [("jump", REJECTED), ("right", "cell 2")]
+    assert [(a.action, seen) for a, seen in step.probes] == [
+        ("jump", REJECTED),
+        ("right", "cell 2"),
+    ]
     method = comap(**{"method.hint_share": 0.0})
     _, *taught = method.new_examples().for_world_model(step)
     expected = [method.prompts.encode_observation(seen)[:1] for seen in (REJECTED, "cell 2")]

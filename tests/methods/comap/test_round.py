@@ -22,8 +22,7 @@ def test_a_round_has_every_term_and_trains_every_role():
     seen = one_round()
     assert list(seen.requests) == ["draft", "imagine", "reflect", "sample", "teach"]
     assert seen.terms == ALL
-    world = ["world_model"]
-    assert seen.params == {"policy": ["policy"], "world_model": world, "teacher": world}
+    assert [weights[-1] for weights in seen.params.values()] == ["policy", *["world_model"] * 2]
     assert seen.fits["world_model"].decay == 0.99
 
 
@@ -34,7 +33,9 @@ def test_the_label_is_the_gates_own_decision(p, target, label):
     assert (text(action.target), head.target, head.prompt) == (target, (label,), action.prompt)
 
 
-@pytest.mark.parametrize(("p", "action", "state"), [(0.1, "wait", "cell 0"), (0.9, "right", "cell 1")])
+@pytest.mark.parametrize(
+    ("p", "action", "state"), [(0.1, "wait", "cell 0"), (0.9, "right", "cell 1")]
+)
 def test_the_executed_action_is_distilled_along_the_students_sample(p, action, state):
     seen = one_round(p=p)
     (real,), (distilled,) = seen.of("state"), seen.of("distillation")
@@ -50,7 +51,11 @@ def test_distillation_can_follow_the_real_state():
 
 def test_training_reads_the_very_tokens_that_acting_read():
     seen = one_round()
-    for term, request in ("reflection", "reflect"), ("state", "imagine"), ("distillation", "sample"):
+    for term, request in (
+        ("reflection", "reflect"),
+        ("state", "imagine"),
+        ("distillation", "sample"),
+    ):
         (example,) = seen.of(term)
         assert example.history + example.prompt == seen.requests[request].prompt
         assert example.target[-1] in chat().stop_ids
@@ -60,7 +65,11 @@ def test_training_reads_the_very_tokens_that_acting_read():
 
 @pytest.mark.parametrize(
     ("imagined", "taught", "expected"),
-    [("a lion", "a lion", "a lion"), ("a lion", "cell 0", "cell 0"), ("cell 0!", "a wall", "cell 0")],
+    [
+        ("a lion", "a lion", "a lion"),
+        ("a lion", "cell 0", "cell 0"),
+        ("cell 0!", "a wall", "cell 0"),
+    ],
 )
 def test_the_world_state_gate_holds_the_student_against_the_teacher(imagined, taught, expected):
     assert reflected_on(one_round(imagined=imagined, taught=taught)) == expected

@@ -1,0 +1,91 @@
+"""One step of search, against plans that can be worked out by hand."""
+
+import pytest
+
+from comap_jax.methods.comap_search.world_model import Estimate
+from tests.methods.comap_search.corridor import searching, truth
+from tests.trained import play, run
+
+
+def actions(episode):
+    return [step.action for step in episode.steps]
+
+
+def imagined(episode):
+    return [step.info["imagined_steps"] for step in episode.steps]
+
+
+def test_it_finds_the_win_that_the_policy_would_miss_and_follows_it_for_free():
+    episode = play(searching())
+    assert episode.success and actions(episode) == ["right"] * 3
+    assert [(step.draft, step.revised) for step in episode.steps] == [("wait", True)] * 3
+    assert imagined(episode)[0] > 3 and imagined(episode)[1:] == [0, 0]
+
+
+def test_the_outline_holds_the_plan_after_its_parents():
+    tree = play(searching()).steps[0].info["tree"]
+    plan = [(i, node) for i, node in enumerate(tree) if node["planned"]]
+    assert [node["imagined"] for _, node in plan] == ["cell 1", "cell 2", "cell 3"]
+    assert [node["parent"] for _, node in plan] == [None, plan[0][0], plan[1][0]]
+    assert plan[-1][1]["won"] == 1
+
+
+@pytest.mark.parametrize("budget", [1, 4, 7])
+def test_no_step_passes_the_budget(budget):
+    assert max(imagined(play(searching(**{"lookahead.budget": budget})))) == budget
+
+
+def test_a_state_that_is_reached_twice_is_searched_once():
+    method = searching(**{"lookahead.budget": 99})
+    tree = run(method, method.agent("").search(method.prompts.start("cell 0")))
+    steps = [
+        (node.parent and node.parent.prediction.observation, node.action) for node in tree.nodes
+    ]
+    assert tree.win and len(steps) == len(set(steps))
+
+
+@pytest.mark.parametrize(("keys", "found"), [({"depth": 2}, False), ({"depth": 3}, True)])
+def test_depth_bounds_the_plan(keys, found):
+    method = searching(**{"lookahead.depth": keys["depth"]})
+    assert bool(run(method, method.agent("").search(method.prompts.start("cell 0"))).win) == found
+
+
+@pytest.mark.parametrize(("confidence", "found"), [(0.1, False), (0.3, True)])
+def test_it_stops_where_the_model_is_unsure(confidence, found):
+    method = searching(world=lambda c, a: (truth(c, a)[0], confidence if c == 1 else 1.0))
+    assert bool(run(method, method.agent("").search(method.prompts.start("cell 0"))).win) == found
+
+
+def test_it_plans_again_when_reality_differs_and_does_not_believe_the_same_error_twice():
+    def hopeful(cell, action):
+        return ("cell 2", 1.0) if (cell, action) == (0, "wait") else truth(cell, action)
+
+    episode = play(searching(world=hopeful))
+    assert episode.success and actions(episode) == ["wait", "right", "right", "right"]
+    assert (episode.steps[0].imagined, episode.steps[0].observation) == ("cell 2", "cell 0")
+
+
+def test_with_no_win_in_sight_it_does_not_repeat_itself():
+    episode = play(searching(**{"lookahead.depth": 1}))
+    assert actions(episode)[:3] == ["wait", "left", "wait"]
+
+
+def test_a_sure_draft_is_executed_with_no_search():
+    episode = play(searching(policy={"right": 0.95, "left": 0.05}, **{"lookahead.sure": 0.9}))
+    assert episode.success and imagined(episode) == [0, 0, 0]
+
+
+def test_an_unlikely_action_is_no_candidate():
+    assert not play(searching(**{"lookahead.min_probability": 0.2})).success
+
+
+def test_the_controls_cannot_plan():
+    alone = play(searching("no_world_model"))
+    assert actions(alone)[0] == "wait" and {step.imagined for step in alone.steps} == {None}
+    shuffled = play(searching("shuffled_predictions")).steps[0].info["tree"]
+    first = [node for node in shuffled if node["parent"] is None]
+    assert any(node["imagined"] != truth(0, node["action"])[0] for node in first)
+
+
+def test_heads_are_read_against_the_reference_token():
+    assert Estimate.read([5, 5, 50, -50, 5, 7.5]) == pytest.approx((0.5, 1, 0, 0.5, 2.5))
