@@ -43,7 +43,7 @@ def network():
 
 
 def outputs(weights, prompt, target=(0,)):
-    """The distribution before each token of `target`, and the head's probability before the first."""
+    """The distributions before the tokens of `target`, and the head before the first."""
     row = np.array([*prompt, *target, *[0] * LENGTH][:LENGTH])
     scores, heads = map(np.asarray, network()[-1](weights, row))
     return log_softmax(scores[len(prompt) - 1 :][: len(target)], -1), expit(heads[len(prompt) - 1])

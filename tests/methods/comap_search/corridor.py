@@ -21,7 +21,7 @@ def searching(*ablations, policy=WRONG_WAY, world=truth, **overrides):
     stop = chat().to_user[0]
 
     def model(role, text, request):
-        cell, action, state = re.search(r"cell (-?\d+)([a-z]*?)(cell -?\d+)?$", text).groups()
+        cell, action, _ = re.search(r"cell (-?\d+)([a-z]*?)(cell -?\d+)?$", text).groups()
         if role == "policy":
             options = [(*chat().encode(name), math.log(p)) for name, p in policy.items()]
             token, log_prob = next(o for o in options if request.forced in ((), o[:1]))
