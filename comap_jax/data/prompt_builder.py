@@ -1,6 +1,7 @@
 """An episode as a model reads it. Acting and training both take their tokens from here."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from comap_jax.errors import UserError
 from comap_jax.schema import PromptConfig
 
 _THOUGHT, _ACTION = "Thought:", "Action:"
+_parse = functools.lru_cache(maxsize=4096)(replies.parse)  # Agents repeat a few commands.
 
 
 def system_prompt(env: Environment, thoughts: bool) -> str:
@@ -132,13 +134,13 @@ class PromptBuilder:
 
         `reasoned` says that its prompt asked for a thought, whatever `prompt.thoughts` is.
         """
-        said = replies.parse(self.chat.decode(tokens), reasoned or self.settings.thoughts)
+        said = _parse(self.chat.decode(tokens), reasoned or self.settings.thoughts)
         return Response(tokens, self.env.command(said.action), said.thought or None)
 
     def action_slice(self, tokens: Tokens) -> slice:
         """Returns where in a reply the action's own tokens are."""
         text = self.chat.decode(tokens)
-        start, stop = replies.parse(text, self.settings.thoughts).span
+        start, stop = _parse(text, self.settings.thoughts).span
         if (start, stop) == (0, len(text)):
             return slice(0, len(tokens))
         return self.chat.locate(tokens, start, stop)
@@ -182,4 +184,4 @@ class PromptBuilder:
 
 
 def _spells(reply: str, action: str) -> bool:
-    return replies.parse(reply).action == action
+    return _parse(reply).action == action

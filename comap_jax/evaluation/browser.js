@@ -59,6 +59,9 @@ function drawStep(step) {
   const real = step.draft_outcome ?? (executed ? step.observation : undefined);
   const compared = step.imagined !== undefined && real !== undefined;
   const [imagined, actual] = compared ? marked(step.imagined, real) : [step.imagined];
+  const [expected, observed] = step.expected
+    ? marked(step.expected, step.observation)
+    : [undefined, step.observation];
   const lines = {
     knowledge: step.knowledge,
     foresight: step.foresight,
@@ -67,10 +70,12 @@ function drawStep(step) {
     imagined,
     rationale: step.rationale,
     real: actual,
+    tree: step.tree,
     refined: step.refined,
     gate: step.p && gate(step),
     action: step.action,
-    observed: compared && executed && real === step.observation ? undefined : step.observation,
+    expected,
+    observed: compared && executed && real === step.observation ? undefined : observed,
   };
   const cells = Object.entries(lines)
     .filter(([, text]) => text !== undefined)

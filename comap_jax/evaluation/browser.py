@@ -7,6 +7,7 @@ import json
 from collections.abc import Sequence
 
 from comap_jax.data.episodes import Episode, Step
+from comap_jax.evaluation.imagined_tree import outline
 from comap_jax.evaluation.summary import printable
 from comap_jax.types import Record
 
@@ -16,7 +17,7 @@ MAX_CHARACTERS = 4000
 _IN_A_PACK = 100
 _TEXTS = (
     *("action", "observation", "thought", "knowledge", "foresight", "rationale"),
-    *("draft", "imagined", "draft_outcome", "refined"),
+    *("draft", "imagined", "draft_outcome", "refined", "expected"),
 )
 
 
@@ -67,6 +68,7 @@ def _contents(episode: Episode) -> Record:
 def _step(step: Step) -> Record:
     texts = {key: getattr(step, key, None) for key in _TEXTS}
     texts = {k: excerpt(str(x)) for k in _TEXTS if (x := step.info.get(k, texts[k])) is not None}
+    texts |= {"tree": excerpt(outline(step.info["tree"]))} if "tree" in step.info else {}
     numbers = {key: f"{x:.2f}" for key in "pq" if (x := getattr(step, key)) is not None}
     return texts | numbers | {"revised": step.revised, "gain": step.gain}
 

@@ -54,6 +54,8 @@ def draw(results: Record, metrics: list[Record]) -> Iterator[Chart]:
     evaluations = [record for record in results["evaluations"] if not record.get("repeat")]
     for split, records in grouped(evaluations, "split").items():
         yield _chart(f"Success on {split}", _success(records))
+        if len({record.get("real_steps") for record in records} - {None}) > 2:
+            yield _chart(f"Success on {split}, by real steps", _success(records, "real_steps"))
     for record in (record for record in evaluations if "stream" in record):
         yield _chart(f"Means so far, along {record['split']}", _stream(record["stream"]))
     if _has(evaluations, "delta_f1"):
@@ -78,8 +80,11 @@ def _chart(title: str, axes: Axes) -> Chart:
     return Chart(title, document[document.index("<svg") :])
 
 
-def _success(records: list[Record]) -> Axes:
-    axes, x = _by_stage(records)
+def _success(records: list[Record], against: str | None = None) -> Axes:
+    if against:
+        axes, x = Figure().add_subplot(xlabel=against.replace("_", " ")), _series(records, against)
+    else:
+        axes, x = _by_stage(records)
     axes.plot(x, _series(records, "success_rate"), "o-", label="success")
     if _has(records, "success_ci95"):
         low, high = np.array([r.get("success_ci95") or (np.nan, np.nan) for r in records]).T

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from comap_jax.data.episodes import Step
 from comap_jax.evaluation.browser import excerpt
+from comap_jax.evaluation.imagined_tree import outline
 
 
 class Screen:
@@ -43,20 +44,23 @@ class Screen:
 
     def _lines(self, step: Step) -> dict[str, Text]:
         texts = {
-            **{key: str(value) for key, value in step.info.items() if isinstance(value, str)},
+            **{k: x for k, x in step.info.items() if isinstance(x, str) and k != "expected"},
             "thought": step.thought,
             "draft": step.draft,
             "imagined": step.imagined,
+            "tree": outline(step.info.get("tree", ())) or None,
             "refined": step.refined,
             "gate": _gate(step),
             "action": step.action,
+            "expected": step.info.get("expected"),
             "observed": step.observation,
         }
         lines = {label: Text(excerpt(text)) for label, text in texts.items() if text is not None}
         lines["action"].stylize("bold yellow" if step.revised else "bold")
-        if step.imagined is not None and step.draft in (None, step.action):
-            real = self._shown(step.observation)
-            lines["imagined"], lines["observed"] = marked(excerpt(step.imagined), excerpt(real))
+        label = "imagined" if step.draft in (None, step.action) else "expected"
+        if label in lines:
+            real = excerpt(self._shown(step.observation))
+            lines[label], lines["observed"] = marked(lines[label].plain, real)
         return lines
 
 

@@ -1,11 +1,13 @@
-"""A comparison's plots: success, paired differences and costs. Each has a line for each row."""
+"""A comparison's plots: success, paired differences, costs and learning curves."""
 
+import collections
 import io
 import math
 import textwrap
 from collections.abc import Iterator, Sequence
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -13,6 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from comap_jax.evaluation.comparison import tables
 from comap_jax.evaluation.comparison.grid import Column, Comparison
 from comap_jax.evaluation.comparison.intervals import Estimate
+from comap_jax.evaluation.comparison.rows import Row
 from comap_jax.evaluation.comparison.writing import one_line
 from comap_jax.evaluation.report import STYLE
 
@@ -30,8 +33,10 @@ def plots(comparison: Comparison) -> dict[str, bytes]:
     """Returns each file's contents, by name."""
     files = {}
     with matplotlib.rc_context({**STYLE, "pdf.fonttype": 42, "text.usetex": False}):
-        for name, draw in ("success", _success), ("differences", _differences), ("costs", _costs):
-            figure = draw(comparison)
+        drawings = {"success": _success, "differences": _differences, "costs": _costs}
+        for name, draw in (drawings | {"curves": _curves}).items():
+            if not (figure := draw(comparison)):
+                continue
             for kind in "png", "pdf":
                 figure.savefig(buffer := io.BytesIO(), format=kind, dpi=130)
                 files[f"{name}.{kind}"] = buffer.getvalue()
@@ -81,6 +86,32 @@ def _costs(comparison: Comparison) -> Figure:
         rows, lengths, labels = zip(*bars, strict=True)
         axes.bar_label(axes.barh(rows, lengths, height=0.6), labels, padding=2, fontsize=8)
         axes.set(xlim=(0, 1.35 * max(lengths) or 1), xticks=[])
+    return figure
+
+
+def _curves(comparison: Comparison) -> Figure | None:
+    """Draws each split that was played after several stages. A band spans the seeds."""
+    curves: dict[str, dict[Row, np.ndarray]] = collections.defaultdict(dict)
+    for column in comparison.columns:
+        for row, cell in column.cells.items():
+            for split, first in cell.runs[0].curves.items():
+                seeds = [run.curves.get(split, ()) for run in cell.runs]
+                if len(first) > 1 and all(len(curve) == len(first) for curve in seeds):
+                    curves[f"{column.env} {split}"][row] = np.array(seeds) * (1, 100)
+    if not curves:
+        return None
+    across, down = min(len(curves), 2), math.ceil(len(curves) / 2)
+    figure = Figure((3 + 4 * across, 3.2 * down), layout="constrained")
+    legend = {}
+    for i, (title, rows) in enumerate(curves.items(), start=1):
+        axes = figure.add_subplot(down, across, i, title=_wrapped(title))
+        axes.set(xlabel="Real steps of training", ylabel="Success (%)")
+        for row, points in rows.items():
+            (x, y), colour = points.mean(0).T, f"C{comparison.rows.index(row)}"
+            (legend[row],) = axes.plot(x, y, "o-", color=colour)
+            band = points[..., 1].min(0), points[..., 1].max(0)
+            axes.fill_between(x, *band, color=colour, alpha=0.15, linewidth=0)
+    figure.legend(legend.values(), [_wrapped(row.label) for row in legend], loc="outside right upper")
     return figure
 
 

@@ -55,6 +55,8 @@ class Run:
     has_all_costs: bool
     privileges: list[str] | None
     evaluations: dict[str, Evaluation]
+    curves: dict[str, list[tuple[int, float]]]
+    """For each split, `tuning` too: the real steps and the success after each stage."""
 
 
 class Found(NamedTuple):
@@ -121,7 +123,16 @@ def _read(workdir: Workdir, read_plan: ReadPlan) -> Run:
         "inherited" in costs or not config["init_from"],
         results.get("privileges"),
         {split: _evaluation(workdir, config, record) for split, record in records.items()},
+        _curves(results),
     )
+
+
+def _curves(results: Record) -> dict[str, list[tuple[int, float]]]:
+    curves = collections.defaultdict(list)
+    for record in results["evaluations"]:
+        if record.get("real_steps") is not None and not record["repeat"]:
+            curves[record["split"]].append((record["real_steps"], record["success_rate"]))
+    return dict(curves)
 
 
 def _shares_start(workdir: Workdir) -> bool:

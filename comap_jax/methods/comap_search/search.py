@@ -80,11 +80,11 @@ class SearchAgent(Agent):
             )
         self._last = history.tokens, chosen.action
         self._tried[self._last] += 1
-        expected = self._predictions.get((history.tokens, draft.action))
         info: Record = {"imagined_steps": len(self._predictions) - known}
         info |= {"tree": self._outline(tree)} if tree and self.shows_tree else {}
-        imagined = expected.observation if expected else None
-        return Decision(chosen, draft, imagined, revised=chosen.action != draft.action, info=info)
+        revised, expected = chosen.action != draft.action, self._imagined(history, chosen)
+        info |= {"expected": self.world_model.decode(expected)} if revised and expected else {}
+        return Decision(chosen, draft, self._imagined(history, draft), revised=revised, info=info)
 
     def search(self, root: History) -> Program[Tree]:
         """Imagines the cheapest untried step next, until a win is found or the budget is spent.
@@ -163,6 +163,10 @@ class SearchAgent(Agent):
             return node.log_prob + self._log_value(node) - _WASTED * wasted
 
         return max((node for node in tree.nodes if not node.parent), key=score).action
+
+    def _imagined(self, history: History, action: Response) -> Tokens | None:
+        prediction = self._predictions.get((history.tokens, action.action))
+        return prediction.observation if prediction else None
 
     def _repeats(self, history: History, action: Response) -> int:
         return self._tried[history.tokens, action.action]

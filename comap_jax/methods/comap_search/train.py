@@ -194,7 +194,7 @@ class ComapSearch(SelfImitation):
     def _surprised(self, step: Step) -> bool:
         """Whether the executed action was imagined wrongly."""
         real = self.prompts.chat.decode(self.prompts.encode_observation(step.observation))
-        return step.draft == step.action and step.imagined not in (None, real)
+        return (step.info.get("expected") if step.revised else step.imagined) not in (None, real)
 
 
 def _with_outcomes(episode: Episode) -> Episode:
