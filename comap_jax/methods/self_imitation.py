@@ -30,7 +30,7 @@ from comap_jax.data.tasks import seed_of
 class SelfImitationConfig(FitConfig):
     epochs: PositiveInt = 1  #: Passes over the buffer in each round
     rounds: NonNegativeInt = 4  #: Rounds of play and imitation
-    steps: NonNegativeInt = 20_000  #: Most real steps of a round; 0 only imitates on
+    steps: NonNegativeInt = 20_000  #: Real steps that a round adds; 0 only imitates on
     attempts: PositiveInt = 1  #: Most plays of a task in a row, until one is won
     replay: PositiveInt | None = None  #: Episodes in a pass, repeated if need be; else the buffer
 
@@ -54,12 +54,13 @@ class SelfImitation(IterativeMethod):
     ) -> list[Episode]:
         """Plays on through the training tasks, until the round's real steps are spent.
 
-        It starts only as many episodes at once as cannot pass that budget.
+        It starts only as many episodes at once as cannot pass that budget. The last few steps
+        would fill no batch, and go to the next round.
         """
         h, settings, played = self.harness, self.config.self_imitation, list[Episode]()
         tasks = sorted(h.env.tasks("train"), key=lambda task: seed_of(self.config.seed, task))
-        left, again = settings.steps, list[tuple[str, int]]()
-        while (count := left // h.max_steps) and left > settings.steps // 50:
+        left, again = settings.steps + self.memory.get("_unspent", 0), list[tuple[str, int]]()
+        while (count := left // h.max_steps) and left > settings.steps // 5:
             start, repeats = self.memory.get("_drawn", 0), again[:count]
             drawn = range(start, start + count - len(repeats))
             games = [*repeats, *((tasks[i % len(tasks)], i * settings.attempts) for i in drawn)]
@@ -70,6 +71,7 @@ class SelfImitation(IterativeMethod):
             ]
             self.memory["_drawn"], played = drawn.stop, played + episodes
             left -= max(sum(len(episode.steps) for episode in episodes), h.last_costs.env_steps, 1)
+        self.memory["_unspent"] = left
         if played:
             h.log({"phase": "experience", "success_rate": metrics.mean(e.success for e in played)})
         return played

@@ -122,6 +122,8 @@ class Trainer:
     ) -> Iterator[Update]:
         """Which decision steps an update holds does not depend on the mesh."""
         rng, packer = random.Random(seed), self._packer(objective.terms)
+        if self._config.prompt.markov:  # Steps share no history, so each is shuffled by itself.
+            data = [[step] for episode in data for step in episode]
         episodes = [e for _ in range(settings.epochs) for e in rng.sample(data, len(data))]
         if isinstance(objective, SequenceLevelLoss):
             return packer.exact(_tagged(episodes, settings.batch_size), settings.batch_size)

@@ -80,7 +80,7 @@ class Puzzle(Environment):
         return move if move in MOVES else " ".join(action.split())
 
     def facts(self, observation: str) -> frozenset[str]:
-        return self.legend.facts(observation)
+        return self.legend.facts(self.condense(observation))
 
     def echo(self, observation: str, action: str) -> str:
         return observation

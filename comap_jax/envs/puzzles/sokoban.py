@@ -66,6 +66,13 @@ class Sokoban(Puzzle):
     def start(self, task: str) -> PuzzleGame:
         return PuzzleGame(self._board(task), LEGEND, push)
 
+    def condense(self, observation: str) -> str:
+        """Leaves out the border of walls, which is half of a small board."""
+        rows = observation.split("\n")
+        while len(rows) > 2 and set(rows[0] + rows[-1]).union(*(r[:1] + r[-1:] for r in rows)) == {"#"}:
+            rows = [row[1:-1] for row in rows[1:-1]]
+        return "\n".join(rows)
+
     def _check_pieces(self, board: Board) -> None:
         boxes, targets = board.boxes.bit_count(), board.goals.bit_count()
         if not 0 < boxes == targets:
