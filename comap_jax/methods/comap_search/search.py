@@ -135,10 +135,10 @@ class SearchAgent(Agent):
         return self._candidates[history.tokens]
 
     def fork(self) -> Self:
-        twin = copy.copy(self)
-        twin._predictions, twin._plan = dict(self._predictions), dict(self._plan)
-        twin._tried = self._tried.copy()
-        return twin
+        other = copy.copy(self)
+        other._predictions, other._plan = dict(self._predictions), dict(self._plan)
+        other._tried = self._tried.copy()
+        return other
 
     def _correct(self, history: History) -> None:
         """Puts the real outcome of the last action in the place of the imagined one."""
