@@ -33,9 +33,20 @@ def current_config(manifest: Mapping[str, Any]) -> dict[str, Any]:
             "returns.margin": 0.0,
             "method.ref_weight": values.get("method.alpha", 1.0),
         }
-        if values.get("env.name") in ("webshop", "agentgym"):
+        if {"webshop", "scienceworld"} & {values.get("env.game")} or values[
+            "env.name"
+        ] == "webshop":
             values["env.scheme"] = values.get("env.scheme") or "upstream"
     return values
+
+
+def retired_search(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the keys of a search that an older `comap` run was scored with, and now lacks."""
+    values = dict(flatten(manifest["config"]))
+    if manifest.get("config_version", 1) > 1 or values["method.name"] != "comap":
+        return {}
+    found = {key: values.get(key) for key in ("lookahead.candidates", "lookahead.sure")}
+    return found if found["lookahead.candidates"] or found["lookahead.sure"] is not None else {}
 
 
 def current_record(record: Mapping[str, Any]) -> dict[str, Any]:

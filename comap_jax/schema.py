@@ -131,6 +131,7 @@ class DataConfig(Section):
 class PromptConfig(Section):
     context_length: PositiveInt = 2048  #: Most tokens that one decision step reads and writes
     thoughts: bool = False  #: Ask for a thought before each action
+    instruction: bool = True  #: Show the game's rules, which a trained model can do without
     condense: bool = False  #: Drop the filler from observations
     markov: bool = False  #: Show only the latest observation, where that holds the whole state
     cut: Runtime[bool] = False  #: Truncate overlong tasks and demonstrated actions; else refuse

@@ -12,7 +12,7 @@ def get_config() -> ConfigDict:
     config = alfworld_qwen3_4b.get_config()
     config.env.update(name="webshop", goals="human", scheme="upstream")
     # A page of results has up to 700 tokens, and a search repeats the instruction. Condensing also
-    # takes the reward off the last page, where hindsight's judge would read it.
+    # takes the reward off the last page, where the models would read it.
     config.prompt.update(
         context_length=4096,
         condense=True,

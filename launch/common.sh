@@ -118,7 +118,7 @@ require_shipped_config() {
 # ask_needs HOSTS reads the run's config, and exits if such hosts could not run it.
 ask_needs() {
   local answer
-  "$python" -c 'import comap_jax.config' 2>/dev/null ||
+  "$python" -c 'import comap_jax.main' 2>/dev/null ||
     refuse "The config is read here first, and $python lacks comap_jax. Give --python=PATH."
   answer=$("$python" -m comap_jax.launching "$1" "$root" "${arguments[@]}") || exit
   eval "$answer"

@@ -17,16 +17,22 @@ from comap_jax.data.prompt_builder import PromptBuilder, stock_phrases
 from comap_jax.envs import Environment, Game, Outcome
 from comap_jax.inference.requests import Act, AskExpert, Fork, Generate, Reply
 from comap_jax.model import scratch
+from comap_jax.schema import PromptConfig
 
 ENV = make_env("household")
 REJECTED = ENV.start(ENV.tasks("train")[0]).step("nonsense").observation
+
+
+def both_prompts(env):
+    """The stock phrases without thoughts, and with them."""
+    return [p for on in (False, True) for p in stock_phrases(env, PromptConfig(thoughts=on))]
 
 
 @functools.cache
 def chat():
     episodes = [demonstrate(ENV, task, 20, noise=0.2) for task in ENV.tasks("train")[:50]]
     texts = [text for e in episodes for s in e.steps for text in (s.action, s.observation)]
-    phrases = [*stock_phrases(ENV, False), *stock_phrases(ENV, True), FORECAST, REFLECT]
+    phrases = [*both_prompts(ENV), FORECAST, REFLECT]
     return Chat(scratch.build_tokenizer(texts, phrases))
 
 

@@ -27,7 +27,7 @@ def refusal(tmp_path, capsys):
         ("--config.method.tau_p=1.5", "method.tau_p must be a number from 0 to 1"),
         ("--config.rounds.policy.learning_rate=nan", "learning_rate must be"),
         ("--config.rounds.count=2.5", "rounds.count must be a whole number"),
-        ("--config.rounds.labels=reward", "hindsight or success or expert"),
+        ("--config.rounds.labels=reward", "gate or success or hindsight or expert"),
         ("--config.train.row_length=256", "at least prompt.context_length"),
         ("--config.train.block=100", "train.block must divide"),
         ("--config.prompt.context_length=64", "prompt.context_length is 64"),

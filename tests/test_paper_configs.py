@@ -19,7 +19,7 @@ PAPER = {
     "prompt": dict(max_action_tokens=64, max_reflection_tokens=128, max_observation_tokens=192),
     "rollout": {"temperature": 0.7, "top_p": 0.9},
     "rounds.count": 3,
-    "rounds.labels": "hindsight",
+    "rounds.labels": "gate",
     "rounds.policy": {"epochs": 3, "batch_size": 16, "learning_rate": 2e-5},
     "rounds.world_model": {"epochs": 3, "batch_size": 16, "learning_rate": 2e-5},
 }

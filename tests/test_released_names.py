@@ -16,12 +16,16 @@ from comap_jax.types import Flag, flatten
 from tests.runs import RELEASED, lines, manifest, results
 
 DEFAULTS = dict(flatten(RELEASED["keys"]))
+CHANGED = {
+    **{"eval.stages": "last", "rounds.labels": "gate"},
+    **{"lookahead.candidates": 3, "lookahead.depth": 15},  # They are comap_search's now.
+}
 
 
 def test_every_key_has_its_default():
     now = dict(flatten(default_config()))
     assert len(DEFAULTS) == 236
-    assert {key: now[key] for key in DEFAULTS} == DEFAULTS | {"eval.stages": "last"}
+    assert {key: now[key] for key in DEFAULTS} == DEFAULTS | CHANGED
 
 
 def test_every_key_is_taken_from_a_file_and_from_a_flag():

@@ -7,7 +7,6 @@ from comap_jax.config import resolve
 from comap_jax.configs import smoke
 from comap_jax.core import run_episode
 from comap_jax.data.chat import Chat
-from comap_jax.data.prompt_builder import stock_phrases
 from comap_jax.inference import scheduler
 from comap_jax.inference.requests import Costs, Reply
 from comap_jax.model import scratch
@@ -20,7 +19,7 @@ PHRASES = *methods.load("wkm").phrases, *methods.load("itp_r").phrases
 
 @functools.cache
 def chat():
-    phrases = [*stock_phrases(Corridors(), False), *stock_phrases(Corridors(), True), *PHRASES]
+    phrases = [*scripted.both_prompts(Corridors()), *PHRASES]
     return Chat(scratch.build_tokenizer(["right", "left", "wait", "walk on", "cell"], phrases))
 
 

@@ -95,7 +95,7 @@ class Policy:
         """Returns the history as the policy reads it, with `note` after the latest observation."""
         chat, tokens = self.prompts.chat, history.tokens
         if self.few_shot_prefix:
-            system = chat.encode(system_prompt(self.prompts.env, self.prompts.settings.thoughts))
+            system = chat.encode(system_prompt(self.prompts.env, self.prompts.settings))
             start = len(chat.begin + system + chat.after_system)
             tokens = tokens[:start] + self.few_shot_prefix + tokens[start:]
         return with_note(chat, tokens, note) if note else tokens

@@ -79,6 +79,12 @@ class Method(abc.ABC):
     def validate(cls, config: Config, env: Environment) -> None:
         """Raises `UserError` for a config that it cannot train, before any model is loaded."""
 
+    @classmethod  # noqa: B027
+    def validate_demonstrations(
+        cls, config: Config, env: Environment, episodes: Sequence[Episode]
+    ) -> None:
+        """Does the same for the episodes of the user's file."""
+
     @classmethod
     @abc.abstractmethod
     def stages(cls, config: Config) -> list[str]:

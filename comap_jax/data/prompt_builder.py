@@ -17,18 +17,18 @@ _THOUGHT, _ACTION = "Thought:", "Action:"
 _parse = functools.lru_cache(maxsize=4096)(replies.parse)  # Agents repeat a few commands.
 
 
-def system_prompt(env: Environment, thoughts: bool) -> str:
-    if thoughts:
+def system_prompt(env: Environment, settings: PromptConfig) -> str:
+    if settings.thoughts:
         form = f'"{_ACTION}" and one command. A short line starting "{_THOUGHT}" may come first'
     else:
         form = "one command and nothing else"
-    return f"{env.instruction}\nReply with {form}."
+    return f"{env.instruction}\n" * settings.instruction + f"Reply with {form}."
 
 
-def stock_phrases(env: Environment, thoughts: bool) -> list[str]:
+def stock_phrases(env: Environment, settings: PromptConfig) -> list[str]:
     """What every history repeats. A tokenizer built from scratch makes one token of each."""
-    labels = (_THOUGHT, _ACTION) if thoughts else ()
-    return [system_prompt(env, thoughts), *labels, *env.stock_pieces]
+    labels = (_THOUGHT, _ACTION) if settings.thoughts else ()
+    return [system_prompt(env, settings), *labels, *env.stock_pieces]
 
 
 def as_shown(env: Environment, settings: PromptConfig, observation: str) -> str:
@@ -173,7 +173,7 @@ class PromptBuilder:
     @property
     def _head(self) -> Tokens:
         """All that comes before the first observation."""
-        system = self.chat.encode(system_prompt(self.env, self.settings.thoughts))
+        system = self.chat.encode(system_prompt(self.env, self.settings))
         return self.chat.begin + system + self.chat.after_system
 
     def _spell(self, action: str) -> Tokens:

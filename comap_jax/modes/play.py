@@ -18,7 +18,9 @@ from comap_jax.workdir import Workdir
 _HELP = "Type an action. An empty line lets the agent act, ? lists the actions, and Ctrl-D ends."
 
 
-def run(config: Config, workdir: Workdir, task: str | None, manual: bool, stage: str | None) -> None:
+def run(
+    config: Config, workdir: Workdir, task: str | None, manual: bool, stage: str | None
+) -> None:
     stage = workdir.chosen_stage(stage)
     with contextlib.ExitStack() as resources:
         env = inputs.open_env(config, () if task else config.eval.splits[:1])

@@ -7,7 +7,7 @@ from comap_jax.workdir import Workdir
 
 
 def run(config: Config, workdir: Workdir) -> None:
-    stored.check_usable(workdir, config)
+    stored.check_usable(workdir, config := stored.as_started(workdir, config))
     if not workdir.finished_stages():
         stored.origin(config)
     # An earlier release admitted other demonstrations. A finished run no longer reads them.

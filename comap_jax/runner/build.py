@@ -156,6 +156,6 @@ def _new_tokenizer(
             texts += step.action, state, step.thought or ""
     # With the default method's phrases in all vocabularies, those that add none start alike.
     both = methods.load(MethodConfig().name), method_of(config)
-    phrases = stock_phrases(env, config.prompt.thoughts)
+    phrases = stock_phrases(env, config.prompt)
     phrases += [phrase for method in both for phrase in method.phrases]
     return scratch.build_tokenizer(texts, phrases, env.pieces)

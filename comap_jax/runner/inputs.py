@@ -69,8 +69,9 @@ def read_demonstrations(config: Config, env: Environment | None = None) -> list[
         return None
     with contextlib.nullcontext(env) if env else contextlib.closing(open_env(config, ())) as env:
         episodes = training_episodes(*admission(config, env))
-    if not any(not step.random for episode in episodes for step in episode.steps):
-        raise UserError(f"{source} holds no step to imitate.")
+        if not any(not step.random for episode in episodes for step in episode.steps):
+            raise UserError(f"{source} holds no step to imitate.")
+        method_of(config).validate_demonstrations(config, env, episodes)
     return episodes
 
 

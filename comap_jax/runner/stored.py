@@ -11,11 +11,12 @@ from comap_jax.data.tasks import seed_of
 from comap_jax.errors import UserError
 from comap_jax.runner import trust
 from comap_jax.schema import Config
+from comap_jax.types import flatten
 from comap_jax.workdir import RunPlan, Workdir
 
 _INHERITED = (
     *("model.name", "model.revision", "model.lora_rank", "model.lora_alpha"),
-    *("prompt.thoughts", "prompt.condense", "prompt.markov"),
+    *("prompt.thoughts", "prompt.instruction", "prompt.condense", "prompt.markov"),
 )
 
 
@@ -53,6 +54,17 @@ def stored_config(workdir: Workdir, named: Mapping[str, Any], only: str = "") ->
     if changes := _changes(stored, config := resolve(stored, named)):
         raise UserError(f"The run in {workdir.path} cannot be changed: {changes[0]}.")
     return config
+
+
+def as_started(workdir: Workdir, config: Config) -> Config:
+    """Returns `config` with the values that a stored run had, in effect, for keys added since."""
+    if not workdir.holds_run:
+        return config
+    known, keys = dict(flatten(workdir.read_manifest()["config"])), config.keys
+    unset = {
+        name for name in keys if name not in known and config.values[name] == keys[name].default
+    }
+    return resolve(config, {name: x for name, x in workdir.read_config().items() if name in unset})
 
 
 def check_usable(workdir: Workdir, config: Config) -> None:

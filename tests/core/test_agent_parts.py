@@ -53,9 +53,9 @@ def test_the_reflectors_confidence_reads_the_action_alone():
     reply = action._replace(tokens=thought.tokens + action.tokens)
     reply = reply._replace(log_probs=thought.log_probs + (math.log(0.8),) * len(action.tokens))
 
-    (p, refined, q), _ = drive(agent.reflector.reflect(history, draft, (), 0.5), [reply])
+    (p, refined, q, _), _ = drive(agent.reflector.reflect(history, draft, (), 0.5), [reply])
     assert (p, refined.action, q) == (0.6, "right", pytest.approx(0.8))
-    assert drive(agent.reflector.reflect(history, draft, (), 0.6), [reply])[0] == (0.6, None, None)
+    assert drive(agent.reflector.reflect(history, draft, (), 0.6), [reply])[0].refined is None
 
 
 @pytest.mark.parametrize(

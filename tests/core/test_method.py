@@ -38,7 +38,6 @@ def test_the_roles_that_are_inherited(start, ours, theirs, stage, roles, counts_
     [
         ("grpo", "eto", "round_1", {}, "method.name = 'eto', not 'grpo'"),
         ("sft", "rap", "warm_start", {}, "method.name = 'rap', not 'sft'"),
-        ("itp_r", "sft", "warm_start", {}, "has no world_model"),
         ("react", "react", "prompting", {"model.url": "http://127.0.0.1:1/v1"}, "no weights"),
         ("eto", "eto", "round_9", {"dpo.rounds": 9}, r"round_9, but dpo\.rounds is 3"),
         ("role_agent", "role_agent", "round_9", {"rl.rounds": 9}, r"round_9, but rl\.rounds is 5"),

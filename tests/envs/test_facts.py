@@ -167,10 +167,13 @@ def test_the_new_facts_of_a_board_are_what_moved():
             after = game._board
             arrived = {"player": after.player & ~before.player, "box": after.boxes & ~before.boxes}
             cells = {thing: cell.bit_length() - 1 for thing, cell in arrived.items() if cell}
-            moved = {f"{thing} at {at // 9 + 1},{at % 9 + 1}" for thing, at in cells.items()}
+            moved = {f"{thing} at {at // 9},{at % 9}" for thing, at in cells.items()}
             assert new == moved
             assert env.echo(text, action) == text
-            assert env.facts(text[: rng.randrange(len(text))]) <= env.facts(text)
+            inside = env.condense(text)
+            assert inside.split() == [row[1:-1] for row in text.split()[1:-1]]
+            assert env.facts(inside[: rng.randrange(len(inside))]) <= env.facts(inside)
+            assert env.facts(inside) == env.facts(text)
 
 
 def users(**parts):

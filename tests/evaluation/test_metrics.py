@@ -15,25 +15,36 @@ def test_the_interval_matches_scipy(successes, trials):
 @pytest.mark.parametrize(
     ("imagined", "real", "expected"),
     [
-        ("You see a mug 1.", "you see a MUG 1", 1),
-        ("You see a desk.", "You see a desk.", 1),  # Nothing changed, and nothing was foreseen.
-        ("You see a desk.", "You see a mug 1.", 0),  # Copying the current state earns nothing.
-        ("You see a mug 1.", "You see a desk.", 0),
-        ("You see a mug 1.", "You see a mug 2 and a pen.", 2 * 1 / (2 + 5)),
+        ("ab", "ab", 1),
+        ("b", "ab", 1),  # What was known need not be repeated.
+        ("a", "a", 1),  # Nothing changed, and nothing was foreseen.
+        ("a", "ab", 0),  # Copying the current state earns nothing.
+        ("ab", "a", 0),
+        ("", "a", 0),  # No fact can be read.
+        ("abc", "abde", 2 * 1 / (2 + 3)),
     ],
 )
 def test_delta_f1(imagined, real, expected):
-    assert metrics.delta_f1("You see a desk.", imagined, real) == pytest.approx(expected)
+    assert metrics.delta_f1({"a"}, set(imagined), set(real)) == pytest.approx(expected)
+
+
+def test_a_wrong_object_scores_nothing_and_the_echo_is_the_floor():
+    desk = "The desk 1 holds mug 1 and pen 1."
+    mug, pen = (f"You now have {thing} 1." for thing in ("mug", "pen"))
+    assert metrics.scores(ENV, desk, "take mug 1 from desk 1", pen, mug) == (0, 1)
+    assert metrics.scores(ENV, desk, "take cup 1 from desk 1", REJECTED, REJECTED) == (1, 0)
 
 
 def test_changed_tokens():
     assert metrics.changed_tokens((1, 2, 3, 4), (1, 2, 9, 9, 4, 5)) == [0, 0, 1, 1, 0, 1]
+    assert metrics.changed_tokens((1, 2, 2), (2, 2, 1)) == [1, 0, 1]
 
 
-def test_revision_rates():
-    returns = [(0.5, 0.9), (0.0, 0.1), (0.5, 0.5), (0.9, 0.0), (0.1, 0.2)]
-    assert metrics.revision_rates(returns) == {"urr": 0.4, "hrr": 0.2, "brp": 0.6}
-    assert metrics.revision_rates([]) == {"urr": None, "hrr": None, "brp": None}
+def test_revision_rates_have_the_papers_denominators():
+    changed = [(True, True), (True, False), (False, True), (False, True), (False, False)]
+    assert metrics.revision_rates(changed, 5, 8) == {"urr": 2 / 10, "hrr": 1 / 10, "brp": 2 / 5}
+    assert metrics.revision_rates(changed, 15, 4) == {"urr": 6 / 10, "hrr": 3 / 10, "brp": 2 / 5}
+    assert metrics.revision_rates([], 3, 8) == {"urr": None, "hrr": None, "brp": None}
 
 
 def test_task_metrics():

@@ -24,11 +24,15 @@ def test_the_second_reply_is_executed_and_only_what_happened_is_remembered():
 
 
 def test_delta_f1_counts_only_imagined_actions_that_were_executed():
-    steps = ("left", "cell 1", "right"), ("walk", "cell 2 is dark", "walk"), ("walk", "3", "walk")
+    steps = (
+        ("left", "cell 1", "right"),
+        ("walk", "cell 2. Dark.", "walk"),
+        ("walk", "cell 3", "walk"),
+    )
     record, _, _ = play(*sum(steps, ()))
-    # "2 is dark" against "2" has precision 1/3 and recall 1, so F1 is 1/2. "3" is exact.
-    assert (record["delta_f1"], record["delta_f1_steps"]) == (pytest.approx(0.75), 2)
-    assert record["copy_delta_f1"] == 0
+    # One of two new facts is right, so F1 is 2/3. The other state is exact.
+    assert (record["delta_f1"], record["delta_f1_steps"]) == (pytest.approx(5 / 6), 2)
+    assert record["echo_delta_f1"] == 0
 
 
 def test_a_prompted_world_model_is_the_policy_in_a_turn_of_its_own():

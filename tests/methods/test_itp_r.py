@@ -117,13 +117,13 @@ def test_it_imagines_as_far_as_its_head_says_and_acts_on_the_last_state():
 
 def test_delta_f1_counts_only_states_whose_action_was_executed():
     steps = (
-        Step("right", "cell 1 dark", draft="right", imagined="cell 1", info={"horizon": 2}),
+        Step("right", "cell 1. Dark.", draft="right", imagined="cell 1", info={"horizon": 2}),
         Step("wait", "cell 1", draft="right", imagined="cell 2", info={"horizon": 1}),
         Step("right", "cell 2", info={"horizon": 0}),
     )
     record = trained.method("itp_r").episode_metrics([dataclasses.replace(WON, steps=steps)])
     assert record["delta_f1"] == pytest.approx(2 * 1 / 3)
-    assert (record["delta_f1_steps"], record["copy_delta_f1"], record["mean_horizon"]) == (
+    assert (record["delta_f1_steps"], record["echo_delta_f1"], record["mean_horizon"]) == (
         1,
         0,
         1,

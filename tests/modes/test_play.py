@@ -56,9 +56,8 @@ def test_the_default_task_is_the_first_that_was_evaluated(play, smoke_run):
     assert f"Task {first.task_id}," in play("--manual")
 
 
-def test_after_the_warm_start_the_agent_only_drafts(play, monkeypatch):
-    monkeypatch.setattr(Workdir, "finished_stage", lambda _: "warm_start")
-    output = play()
+def test_after_the_warm_start_the_agent_only_drafts(play):
+    output = play("--stage=warm_start")
     assert labelled(output, "imagined") and not labelled(output, "gate")
 
 

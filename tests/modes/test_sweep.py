@@ -70,15 +70,24 @@ def sweep(tmp_path, monkeypatch, capsys):
 def test_every_run_of_a_shipped_sweep_resolves(name):
     runs = plan(name, {"seed": 0})
     assert all(method_of(run.config).stages(run.config) for run in runs)
-    assert all(run.config.env.name == run.environment for run in runs)
+    assert all(run.environment.startswith(run.config.env.name) for run in runs)
     if name.startswith("main"):
-        assert len(runs) == 40
+        assert len(runs) == 48
         left_out = set(methods.names()) - {run.config.method.name for run in runs}
-        assert left_out == {"proplay", "grpo", "gigpo", "role_agent", "eto", "failure_agent"}
+        assert left_out == {
+            *("proplay", "grpo", "gigpo", "role_agent", "eto", "failure_agent"),
+            *("self_imitation", "comap_search"),
+        }
+        by_name = {run.method: run.config.values for run in runs}
+        comap = by_name["comap"]
+        rounds = comap["rounds.count"] * comap["rounds.policy.epochs"]
+        epochs = comap["warm_start.policy.epochs"] + rounds
+        assert by_name["sft"]["warm_start.policy.epochs"] == epochs == by_name["wkm"]["wkm.epochs"]
     if name.startswith("ablations"):
         ablations = methods.load("comap").ablations
         assert [run.config.method.ablations for run in runs] == [None, *zip(ablations)]
-        assert all(can_take(run.config, runs[0].config) for run in runs)
+        own_start = [run.method for run in runs if not can_take(run.config, runs[0].config)]
+        assert own_start == ["no_world_model_warm_up"] and runs[0].config.rounds.labels == "gate"
     if name.startswith(("main", "ablations")):
         assert {run.config.model.name for run in runs} == {f"Qwen/Qwen3-{name[-2:].upper()}"}
 
@@ -211,3 +220,10 @@ def test_a_folder_in_use_or_of_one_run_is_refused(sweep):
 def test_a_mistake_in_any_run_is_named_before_the_first(sweep, flag, changes, cause):
     assert sweep.run(*flag.split(), **changes) == 2
     assert cause in sweep.err and not sweep.folder.exists()
+
+
+def test_a_row_starts_from_the_row_that_the_sweep_names(sweep):
+    rows = {"methods": ["sft", "comap"], "seeds": [0]}
+    assert sweep.run(**rows, starts={"sft": "comap"}) == 2 and "before it" in sweep.err
+    assert sweep.run(**rows, starts={"comap": "sft"}) == 0
+    assert sweep.trained["comap/0"].endswith("/sft/seed_0/checkpoints/warm_start")

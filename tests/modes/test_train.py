@@ -23,13 +23,14 @@ FEW += "--config.eval.max_episodes=1", "--config.eval.held_out_episodes=1"
 
 def test_a_run_leaves_the_documented_files(smoke_run):
     run = results(smoke_run)
-    expected = dict(format_version=1, method="comap", env="household", seed=0, labels="hindsight")
+    expected = dict(format_version=1, method="comap", env="household", seed=0, labels="gate")
     assert (expected | dict(max_steps=8, stages=STAGES)).items() <= run.items()
     assert [record["stage"] for record in run["evaluations"]] == STAGES
     assert [name for name, count in run["costs"]["training"].items() if not count] == ["env_faults"]
     for record in run["evaluations"][1:]:
-        assert None not in record.values()
-        assert record["urr"] + record["brp"] == pytest.approx(1)
+        assert None not in (record[key] for key in ("delta_f1", "echo_delta_f1", "brp"))
+    steps = [record["real_steps"] for record in run["evaluations"]]
+    assert steps == sorted(set(steps)) and steps[-1] == run["costs"]["training"]["env_steps"]
     assert run["held_out"][-1]["policy_nll"] < run["held_out"][0]["policy_nll"] / 2
     for stage in STAGES:
         assert (smoke_run / "checkpoints" / stage).is_dir()

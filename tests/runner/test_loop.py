@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 import comap_jax
+from comap_jax import load_agent
 from comap_jax.evaluation.comparison import plots
 from comap_jax.main import main
 from tests.runs import lines, outcome, results
@@ -29,6 +30,12 @@ class Thrice(Method):
     def train(self, stage, params):
         self.collect("rollouts", params, self.harness.training_tasks(4))
         return params
+
+
+class Peaking(Thrice):
+    def evaluate(self, params, split, tasks):
+        record, episodes = super().evaluate(params, split, tasks)
+        return record | {"success_rate": 0.5 * (self.harness.stage == "second")}, episodes
 """
 SETTINGS = {
     "method.name": "thrice:Thrice",
@@ -72,7 +79,7 @@ def train(server, workdir, settings=()):
         ({}, ["tuning"], ["tuning", "valid_seen"], 3),
         ({"eval.watch": False}, [], ["valid_seen"], 0),
         ({"eval.watch": False, "eval.stages": "every"}, ["valid_seen"], ["valid_seen"], 0),
-        ({"eval.splits": "valid_seen,tuning"}, ["tuning"], ["valid_seen", "tuning"], 0),
+        ({"eval.splits": "valid_seen,tuning"}, ["tuning"], ["tuning", "valid_seen"], 0),
     ],
 )
 def test_tuning_is_watched_and_the_reported_splits_wait_for_the_last_stage(
@@ -123,3 +130,17 @@ def test_a_shard_of_version_1_is_played_again(server, tmp_path):
     assert train(server, "broken") == train(server, "whole") == 0
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
     assert lines(tmp_path / "broken/metrics.jsonl")[0]["env_steps"] == 4
+
+
+@pytest.mark.parametrize(("best", "stage"), [(True, "second"), (False, "third")])
+def test_the_best_stage_on_tuning_is_reported_beside_the_last_and_loaded(
+    server, tmp_path, capsys, best, stage
+):
+    assert train(server, "run", {"method.name": "thrice:Peaking", "eval.best": best}) == 0
+    run = results(tmp_path / "run")
+    reported = {record["stage"] for record in run["evaluations"] if record["split"] != "tuning"}
+    assert (run.get("best_stage", "third"), reported) == (stage, {stage, "third"})
+    capsys.readouterr()
+    assert load_agent("run")._method.harness.stage == stage
+    assert ("Using second, the best stage on tuning." in capsys.readouterr().err) == best
+    assert load_agent("run", "first")._method.harness.stage == "first"

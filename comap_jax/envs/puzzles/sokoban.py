@@ -69,7 +69,9 @@ class Sokoban(Puzzle):
     def condense(self, observation: str) -> str:
         """Leaves out the border of walls, which is half of a small board."""
         rows = observation.split("\n")
-        while len(rows) > 2 and set(rows[0] + rows[-1]).union(*(r[:1] + r[-1:] for r in rows)) == {"#"}:
+        while len(rows) > 2 and set(rows[0] + rows[-1]).union(*(r[:1] + r[-1:] for r in rows)) == {
+            "#"
+        }:
             rows = [row[1:-1] for row in rows[1:-1]]
         return "\n".join(rows)
 

@@ -111,7 +111,9 @@ def _curves(comparison: Comparison) -> Figure | None:
             (legend[row],) = axes.plot(x, y, "o-", color=colour)
             band = points[..., 1].min(0), points[..., 1].max(0)
             axes.fill_between(x, *band, color=colour, alpha=0.15, linewidth=0)
-    figure.legend(legend.values(), [_wrapped(row.label) for row in legend], loc="outside right upper")
+    figure.legend(
+        legend.values(), [_wrapped(row.label) for row in legend], loc="outside right upper"
+    )
     return figure
 
 

@@ -146,7 +146,7 @@ def _training_costs(results: Record, shared: bool) -> dict[str, int]:
     inherited = results["costs"].get("inherited", {})
     costs.update(inherited)
     spent = results.get("spent_by_stage", {}).get("warm_start", {})
-    if shared and inherited and spent.get("trained_tokens") == inherited["trained_tokens"]:
+    if shared and inherited and spent.get("trained_tokens") == inherited.get("trained_tokens"):
         costs.subtract(spent)
         costs.update(inherited)
     return costs
@@ -185,6 +185,7 @@ def _settings(workdir: Workdir, read_plan: ReadPlan, heirs: tuple[str, ...] = ()
     settings = {key: config.get(key, x) for key, x in flatten(read_plan(workdir).keys)}
     settings |= {
         **manifest["fingerprints"],
+        **migrations.retired_search(manifest),
         "method.ablations": tuple(sorted(config.get("method.ablations") or ())),
         "model.revision": manifest["model_revision"],
         "env.max_steps": (workdir.read_results() or {}).get("max_steps"),

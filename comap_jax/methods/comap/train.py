@@ -2,10 +2,12 @@
 
 import functools
 import random
+import sys
 from collections.abc import Sequence
 
 import msgspec
 
+from comap_jax import migrations
 from comap_jax.core import (
     POLICY,
     WORLD_MODEL,
@@ -48,6 +50,12 @@ from comap_jax.methods.comap.extensions import calibration, probes, relabelling
 from comap_jax.methods.comap.labels import ReturnLabeller
 from comap_jax.methods.comap.losses import ComapExamples, JointLoss, PolicyLoss, WorldModelLoss
 from comap_jax.methods.comap.rollouts import Collector, Rollout
+from comap_jax.workdir import Workdir
+
+_RETIRED_SEARCH = (
+    "warning: this run was scored with lookahead.candidates or lookahead.sure, which now belong "
+    "to comap_search. From here on it acts with the paper's gate alone."
+)
 
 
 class Comap(Method):
@@ -60,10 +68,6 @@ class Comap(Method):
     def __init__(self, harness: Harness) -> None:
         self.settings = settings_of(harness.config)
         super().__init__(harness)
-        shown, replays = harness.demonstrations, self.config.reflection_init.replay
-        stand_in = shown and (replays or not harness.env.has_expert)
-        self.demos_by_task = replayable(shown, harness.env) if stand_in else {}
-        """The demonstrations that stand in for the expert, if any do."""
 
     def train_round(self, params: RoleParams) -> RoleParams:
         """Runs one round: the agent plays, then the world model learns, and then the policy."""
@@ -148,7 +152,8 @@ class Comap(Method):
 
     def reflection_init(self, params: RoleParams) -> RoleParams:
         """The policy learns to reflect, from the returns of its drafts and the expert's actions."""
-        h, settings, shown = self.harness, self.config.reflection_init, self.demos_by_task
+        h, settings = self.harness, self.config.reflection_init
+        shown = _stand_ins(self.config, h.env, h.demonstrations)
         labeller, agent = ReturnLabeller(self.prompts, self.config.returns), self.training_agent()
 
         def play(task: str, observation: str) -> Program[Episode]:
@@ -216,6 +221,16 @@ class Comap(Method):
     def validate(cls, config: Config, env: Environment) -> None:
         if config.rounds.labels == "expert" and not env.has_expert:
             raise UserError(f"{env.name} has no expert: set rounds.labels to gate.")
+
+    @classmethod
+    def validate_demonstrations(
+        cls, config: Config, env: Environment, episodes: Sequence[Episode]
+    ) -> None:
+        _stand_ins(config, env, episodes)
+
+    def reopen(self, run: Workdir) -> None:
+        if migrations.retired_search(run.read_manifest()):
+            print(_RETIRED_SEARCH, file=sys.stderr)
 
     @classmethod
     def stages(cls, config: Config) -> list[str]:
@@ -330,3 +345,9 @@ class Comap(Method):
     def _some_demonstrations(self, count: int) -> list[Episode]:
         pool = self.harness.demonstrations
         return random.Random(self.harness.seed("rehearsed")).sample(pool, min(count, len(pool)))
+
+
+def _stand_ins(config: Config, env: Environment, shown: Sequence[Episode]) -> dict[str, Episode]:
+    """Returns the demonstrations that stand in for the expert, by task, if any do."""
+    replays = config.reflection_init.replay or not env.has_expert
+    return replayable(shown, env) if replays and settings_of(config).initialises_reflection else {}

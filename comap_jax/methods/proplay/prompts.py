@@ -128,7 +128,7 @@ class Prompts:
     def _task_tokens(self, observation: str) -> Tokens:
         """The first observation, as much of it as the agent will read."""
         builder, chat = self.builder, self.builder.chat
-        system = system_prompt(builder.env, builder.settings.thoughts)
+        system = system_prompt(builder.env, builder.settings)
         start = len(chat.begin + chat.after_system) + self._size(system)
         return builder.start(observation).tokens[start : -len(chat.to_agent)]
 

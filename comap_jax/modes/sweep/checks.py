@@ -63,7 +63,7 @@ def _resumable(config: Config, workdir: Workdir) -> Config:
     shared = sweeps.shared_start(workdir)
     if shared and workdir.holds_run and workdir.read_config()["init_from"] == shared:
         config = resolve(config, {"init_from": config.init_from or shared})
-    stored.check_usable(workdir, config)
+    stored.check_usable(workdir, config := stored.as_started(workdir, config))
     if not workdir.finished_stages():
         stored.origin(config)
     return config

@@ -11,7 +11,7 @@ import sys
 import time
 
 stage = os.environ["STAGE"]
-if sys.argv[2] in ("import comap_jax.config", "comap_jax.launching"):  # The run needs nothing.
+if sys.argv[2] in ("import comap_jax.main", "comap_jax.launching"):  # The run needs nothing.
     sys.exit()
 if sys.argv[1] == "-c":
     os.execv(sys.executable, [sys.executable, "-IS", *sys.argv[1:]])

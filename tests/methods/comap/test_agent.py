@@ -1,5 +1,7 @@
 """One step: draft, imagine, reflect, gate."""
 
+import contextlib
+
 import pytest
 
 from comap_jax.core import Generate, run_episode
@@ -85,7 +87,9 @@ def test_a_rationale_comes_before_the_refined_action_and_stays_out_of_the_histor
 def test_an_agent_called_by_hand_takes_back_a_draft_that_never_stopped():
     replies = {"draft": says("left " * 99), "imagine": says("a wall"), "reflect": says("right")}
     by_hand = InteractiveAgent(
-        comap(model=lambda r: replies[kind(r)], **{"prompt.cut": False}), PARAMS
+        comap(model=lambda r: replies[kind(r)], **{"prompt.cut": False}),
+        PARAMS,
+        contextlib.ExitStack(),
     )
     by_hand.reset("cell 0")
     draft = by_hand.draft()
