@@ -102,8 +102,8 @@ def origin(config: Config) -> Origin | None:
     theirs, stage = plan.keys | workdir.read_config(), workdir.finished_stage(path.name * is_stage)
     # A preset's vocabulary is one environment's.
     for key in *_INHERITED, *["env.name"] * config.model.from_scratch:
-        if theirs[key] != config.values[key]:
-            raise UserError(f"init_from has {key} = {theirs[key]!r}, not {config.values[key]!r}.")
+        if (value := theirs.get(key, config.keys[key].default)) != config.values[key]:
+            raise UserError(f"init_from has {key} = {value!r}, not {config.values[key]!r}.")
     start = method_of(config).init_from(config, Source(stage, plan, theirs))
     if missing := set(start.roles.values()).difference(plan.roles):
         raise UserError(f"The {theirs['method.name']} run in {workdir.path} has no {min(missing)}.")

@@ -110,3 +110,21 @@ def test_or_else_it_is_cut_to_fit():
 def test_a_megabyte_is_cut_before_it_is_encoded_and_gives_the_same_tokens():
     prompts, text = scripted.agent().prompts, "On it you see a mug 1. " * 50_000
     assert prompts.encode_observation(text) == prompts.chat.encode(prompts.shown(text[:9000]))[:64]
+
+
+def test_a_markov_history_is_that_of_an_episode_which_starts_there():
+    prompts = scripted.agent(**{"prompt.markov": True}).prompts
+    assert prompts.extend(prompts.start("cell 0"), (1, 2), "cell 1") == prompts.start("cell 1")
+
+
+@pytest.mark.parametrize("shown", [True, False])
+def test_the_instruction_can_be_left_out(shown):
+    prompts = scripted.agent(**{"prompt.instruction": shown}).prompts
+    text = prompts.chat.decode(prompts.start("cell 0").tokens)
+    assert (prompts.env.instruction in text, "Reply with" in text) == (shown, True)
+
+
+def test_an_agents_stored_reply_is_replayed_even_if_it_filled_the_limit():
+    prompts = scripted.agent(**{"prompt.cut": False, "prompt.max_action_tokens": 3}).prompts
+    ((_, reply, _),) = prompts.replay(Episode("t", False, 0, "cell 0", (Step("xyzw", "No."),)))
+    assert (prompts.chat.decode(reply.tokens), reply.end) == ("xyz", ())

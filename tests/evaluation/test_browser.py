@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from comap_jax.data.episodes import Episode, Step, read_episodes
 from comap_jax.evaluation import browser
 from comap_jax.evaluation.report import write_report
+from tests.evaluation.test_imagined_tree import TREE
 from tests.runs import results
 
 MARKUP = '</script><img src=x onerror="document.title=1"><b>b</b> &amp; <!-- {{ 6 * 7 }}'
@@ -141,3 +142,12 @@ def test_a_real_run_has_all_its_episodes_with_their_types_and_outcomes(page, smo
     expect(page.locator("#episode .real")).to_have_count(len(stored[0].steps))
     page.select_option("[name=evaluation]", label="all")
     assert len(listed(page)) == sum(r["episodes"] for r in results(smoke_run)["evaluations"])
+
+
+def test_a_search_shows_its_tree_and_what_it_expected(page, visit):
+    info = {"tree": TREE, "expected": "a door"}
+    step = Step("Right", "a wall", draft="Up", revised=True, info=info)
+    visit(last=[Episode("a", True, 1.0, "A room.", (step,))])
+    expect(page.locator(".tree")).to_contain_text("* Down (wins)")
+    expect(page.locator(".expected del")).to_have_text(["door"])
+    expect(page.locator(".observed ins")).to_have_text(["wall"])

@@ -262,3 +262,11 @@ def test_terminal_shows_a_models_text_literally(printed):
     output = printed(make_results(), make_example(AWKWARD), columns=200)
     assert SPELLED in output
     assert output.replace("\n", "").isprintable()
+
+
+def test_success_is_drawn_against_real_steps(render, page):
+    title, results = "Success on valid_unseen, by real steps", make_results()
+    for record in results["evaluations"]:
+        record["real_steps"] = 1000 * STAGES.index(record["stage"])
+    assert {"real steps", "2000"} <= chart_words(render(results))[title]
+    assert title not in chart_words(page)

@@ -148,3 +148,24 @@ def test_new_prompts_and_new_weights_compile_nothing():
 def test_a_request_past_the_context_is_refused():
     with pytest.raises(ValueError, match="context of 160"):
         serve([[Generate("a", (1,) * 158, 3)]])
+
+
+@pytest.mark.parametrize("capacity", [CAPACITY, GUESSING])
+def test_alternatives_and_probes_are_those_of_a_plain_reading(capacity):
+    rng = np.random.default_rng(0)
+    options = [{"alternatives": 3}, {"probe": (5, 0, 9)}, {"alternatives": 2, "forced": (7,)}, {}]
+    requests = [Generate("a", tiny.tokens(rng, 9), decoding.BURST + 2, **each) for each in options]
+    for request, (reply,) in zip(
+        requests, serve(zip(requests), [0] * 4, (-1,), capacity)[0], strict=True
+    ):
+        logits = tiny.read(ROLES["a"], request.prompt + reply.tokens)[0][
+            len(request.prompt) - 1 : -1
+        ]
+        np.testing.assert_allclose(reply.probed, logits[0, list(request.probe)], atol=1e-4)
+        assert len(reply.alternatives) == len(logits) * bool(request.alternatives)
+        for found, row in zip(
+            reply.alternatives, scipy.special.log_softmax(logits, -1), strict=False
+        ):
+            tokens, log_probs = zip(*found, strict=True)
+            assert tokens == tuple(np.argsort(-row)[: request.alternatives])
+            np.testing.assert_allclose(log_probs, row[list(tokens)], atol=1e-4)

@@ -14,7 +14,7 @@ from scipy import stats
 
 from comap_jax import methods, storage
 from comap_jax.config import resolve
-from comap_jax.evaluation.comparison import grid, runs, sweeps, writing
+from comap_jax.evaluation.comparison import grid, plots, runs, sweeps, writing
 from comap_jax.main import main
 from comap_jax.runner.stored import read_plan
 from comap_jax.workdir import Workdir
@@ -370,3 +370,28 @@ def test_mistakes_are_named(tmp_path, refusal):
     (tmp_path / "a/episodes/warm_start/test.jsonl").write_text("")
     assert "test.jsonl does not hold" in refusal(run)
     assert "is damaged" in refusal(store(tmp_path / "b", results={"costs": None}))
+
+
+def test_learning_curves_are_means_over_seeds_against_real_steps(tmp_path):
+    for seed in 0, 1:
+        run = Workdir(store(tmp_path / str(seed), settings={"seed": seed}))
+        watched = {"split": "tuning", "repeat": 0, "watched": True}
+        points = [
+            watched
+            | {"stage": stage, "real_steps": steps + 2 * seed, "success_rate": rate + seed / 5}
+            for stage, steps, rate in (("first", 10, 0.1), ("warm_start", 50, 0.5))
+        ]
+        stored = run.read_results()
+        run.write_results(stored | {"evaluations": points + stored["evaluations"]})
+    ((line,),) = (axes.lines for axes in plots.curves(compared(*tmp_path.iterdir())).axes)
+    np.testing.assert_allclose(line.get_xydata(), [[11, 20], [51, 60]])
+
+
+def test_an_older_run_that_searched_is_no_seed_of_one_that_did_not(tmp_path):
+    a, b = (
+        to_version_1(
+            store(tmp_path / str(n), settings=COMAP | {"seed": n, "lookahead.candidates": n})
+        )
+        for n in (0, 6)
+    )
+    assert sorted("lookahead.candidates=6" in label for label in rows(a, b)) == [False, True]

@@ -34,7 +34,7 @@ def plots(comparison: Comparison) -> dict[str, bytes]:
     files = {}
     with matplotlib.rc_context({**STYLE, "pdf.fonttype": 42, "text.usetex": False}):
         drawings = {"success": _success, "differences": _differences, "costs": _costs}
-        for name, draw in (drawings | {"curves": _curves}).items():
+        for name, draw in (drawings | {"curves": curves}).items():
             if not (figure := draw(comparison)):
                 continue
             for kind in "png", "pdf":
@@ -89,21 +89,21 @@ def _costs(comparison: Comparison) -> Figure:
     return figure
 
 
-def _curves(comparison: Comparison) -> Figure | None:
+def curves(comparison: Comparison) -> Figure | None:
     """Draws each split that was played after several stages. A band spans the seeds."""
-    curves: dict[str, dict[Row, np.ndarray]] = collections.defaultdict(dict)
+    panels: dict[str, dict[Row, np.ndarray]] = collections.defaultdict(dict)
     for column in comparison.columns:
         for row, cell in column.cells.items():
             for split, first in cell.runs[0].curves.items():
                 seeds = [run.curves.get(split, ()) for run in cell.runs]
                 if len(first) > 1 and all(len(curve) == len(first) for curve in seeds):
-                    curves[f"{column.env} {split}"][row] = np.array(seeds) * (1, 100)
-    if not curves:
+                    panels[f"{column.env} {split}"][row] = np.array(seeds) * (1, 100)
+    if not panels:
         return None
-    across, down = min(len(curves), 2), math.ceil(len(curves) / 2)
+    across, down = min(len(panels), 2), math.ceil(len(panels) / 2)
     figure = Figure((3 + 4 * across, 3.2 * down), layout="constrained")
     legend = {}
-    for i, (title, rows) in enumerate(curves.items(), start=1):
+    for i, (title, rows) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(down, across, i, title=_wrapped(title))
         axes.set(xlabel="Real steps of training", ylabel="Success (%)")
         for row, points in rows.items():
