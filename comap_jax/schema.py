@@ -202,11 +202,18 @@ class EvalConfig(Section):
     splits: Runtime[Names] = ("valid_seen", "valid_unseen")  #: The splits that a run reports on
     stages: Runtime[Literal["every", "last"]] = "last"  #: Which stages play those splits
     watch: Runtime[bool] = True  #: Play `tuning` after each stage, if there are several
+    watch_episodes: Runtime[PositiveInt | None] = None  #: Tasks watched; else `max_episodes`
     best: Runtime[bool] = True  #: Name the stage that is best on `tuning`, and load that one
     max_episodes: Runtime[PositiveInt | None] = None  #: Tasks per split; else all
     temperature: Runtime[NonNegativeFloat] = 0.7  #: The policy's temperature in evaluation
     top_p: Runtime[PositiveFraction] = 0.9  #: The policy's top-p in evaluation
     held_out_episodes: Runtime[PositiveInt] = 64  #: Expert episodes for the held-out losses
+
+    def episodes_of(self, split: str) -> int | None:
+        """Returns the most tasks of a split that are played."""
+        return (
+            self.max_episodes if split in self.splits else self.watch_episodes or self.max_episodes
+        )
 
 
 class SharedConfig(Section):

@@ -134,7 +134,7 @@ class RunRecorder:
         """Adds a record. Earlier ones of the same stage and split stay."""
         stage, settings = self._harness.stage, self._config.eval
         self._harness.costs = self._costs["evaluation"]
-        tasks = fixed_subset(self._harness.env.tasks(split), settings.max_episodes)
+        tasks = fixed_subset(self._harness.env.tasks(split), settings.episodes_of(split))
         records = self._results["evaluations"]
         repeat = sum((r["stage"], r["split"]) == (stage, split) for r in records)
         # These may change on a resume, and episodes that were played under others must not count.

@@ -64,7 +64,7 @@ def run(config: Config, env: Environment, origin: Origin | None) -> Trial:
             method.harness.stage = stage
             params = method.train(stage, params) if stage in stages else params
             for split in method.evaluated_splits(config, stage):
-                count = len(fixed_subset(env.tasks(split), config.eval.max_episodes))
+                count = len(fixed_subset(env.tasks(split), config.eval.episodes_of(split)))
                 _, episodes = method.evaluate(params, split, tasks[:count])
 
     lengths = {"to the step limit": float(method.harness.max_steps)}

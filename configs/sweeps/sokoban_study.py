@@ -1,0 +1,48 @@
+"""Does the world model pay? Each seed's rows share one warm start of the policy.
+
+The contrast, named before any `test` level was played: the success of `comap_search` after its last
+round, less that of the best model-free row with as many real steps, about 3,800.
+"""
+
+from typing import Any
+
+_SEARCH = {"method.name": "comap_search"}
+# Tuned on `tuning`. With no imagined wins to imitate, more passes make as many updates.
+_FEW_WINS = {
+    "self_imitation.epochs": 6,
+    "self_imitation.batch_size": 24,
+    "self_imitation.learning_rate": 0.01,
+}
+_CONTROL = {"eval.watch": False}
+_ROWS: dict[str, dict[str, Any]] = {
+    "self_imitation": {
+        **_FEW_WINS,
+        **{"self_imitation.rounds": 4, "self_imitation.steps": 850, "rollout.temperature": 2.0},
+    },
+    "comap_search": {},
+    "no_world_model": {**_SEARCH, **_FEW_WINS, "method.ablations": ("no_world_model",)},
+    "self_imitation_long": {
+        **{"method.name": "self_imitation", "self_imitation.rounds": 8},
+        **{"self_imitation.steps": 2400, "self_imitation.epochs": 3},
+    },
+    "gigpo": {
+        **{"rl.rounds": 4, "rl.iterations": 4, "rl.tasks": 32, "rl.group": 4, "rl.skip_ties": True},
+        **{"rl.batch_size": 2000, "rl.learning_rate": 0.003, "rl.temperature": 1.5},
+    },
+    "no_reanalysis": {**_SEARCH, **_CONTROL, **_FEW_WINS, "method.ablations": ("no_reanalysis",)},
+    "frozen_world_model": {**_SEARCH, **_CONTROL, "method.ablations": ("frozen_world_model",)},
+    "shuffled_predictions": {**_SEARCH, **_CONTROL, "method.ablations": ("shuffled_predictions",)},
+}
+_SAME_WORLD_MODEL = "no_reanalysis", "frozen_world_model", "shuffled_predictions"
+
+
+def get_sweep() -> dict[str, Any]:
+    settings = {f"{key}@{name}": x for name, row in _ROWS.items() for key, x in row.items()}
+    first, *rest = _ROWS
+    return {
+        "environments": {"sokoban": "sokoban_cpu"},
+        "methods": list(_ROWS),
+        "seeds": [0, 1, 2, 3, 4],
+        "settings": {**settings, "eval.best": False},
+        "starts": {row: "comap_search" if row in _SAME_WORLD_MODEL else first for row in rest},
+    }
