@@ -1,53 +1,36 @@
-"""The paper's claims: `alfworld_cpu` against `sft`, and all else with 300 demonstrations.
+"""The paper's COMAP against imitation, from 300 demonstrations and one warm start for each seed.
 
-No row asks the expert for more than its demonstrations, and COMAP's round labels read no reward.
-A rival's settings aim at COMAP's number of training tokens; the tables give what each took.
+`imitation` passes over the demonstrations as often as COMAP's later stages do, at the same rate.
 """
 
 from typing import Any
 
-# So weak a policy's rollouts are mostly rejections. They would spoil the first world model, and
-# with it the row in which that is frozen.
-_FEW = {"data.episodes": 300, "eval.stages": "last", "warm_start.rollouts": 0}
 _COMAP = {
-    **_FEW,
-    **{"method.name": "comap", "warm_start.policy.epochs": 8, "eval.max_revisions": 15},
-    **{"lookahead.candidates": 0, "calibration.tasks": 0, "method.tau_p": 0.5},  # The paper's gate.
-    **{"reflection_init.episodes": 60, "reflection_init.demonstrations": 150},
-    **{"rounds.episodes": 96, "rounds.patience": 4},
-    **{"rounds.demonstrations": 150, "rounds.rehearsals": 150},
+    **{"method.name": "comap", "warm_start.rollouts": 64, "warm_start.world_model.epochs": 2},
+    **{"reflection_init.episodes": 100, "reflection_init.demonstrations": 300},
+    **{"rounds.episodes": 64, "rounds.demonstrations": 300, "rounds.rehearsals": 100},
+    **{"eval.max_revisions": 15, "eval.reviewed_episodes": 40, "eval.watch": False},
 }
 _ROWS: dict[str, dict[str, Any]] = {
-    "comap": {"eval.controls": True},
-    "sft": {"warm_start.policy.epochs": 10},
-    "comap_few": _COMAP,
-    "sft_few": {**_FEW, "method.name": "sft", "warm_start.policy.epochs": 21},
-    "iwm": {
-        **_FEW,
-        **{"iwm.branches": 6, "iwm.learning_rate": 0.005, "warm_start.policy.epochs": 17},
+    "warm_start": {"method.name": "self_imitation", "self_imitation.rounds": 0},
+    "imitation": {
+        **{"method.name": "self_imitation", "self_imitation.rounds": 4, "self_imitation.steps": 0},
+        **{"self_imitation.batch_size": 48, "self_imitation.learning_rate": 0.001},
+        "eval.watch": False,
     },
-    "itp_r": {
-        **_FEW,
-        **{"warm_start.policy.epochs": 17, "itp_r.max_horizon": 2},
-        **{"itp_r.iterations": 6, "itp_r.episodes": 16},
-    },
-    "role_agent": {
-        **_FEW,
-        **{"warm_start.policy.epochs": 18, "role_agent.analysis": "rule"},
-        **{"rl.rounds": 1, "rl.iterations": 4, "rl.tasks": 48, "rl.group": 4},
-        **{"rl.skip_ties": True, "rl.batch_size": 16_000, "rl.learning_rate": 0.002},
-    },
-    "no_future_state": _COMAP,
-    "frozen_world_model": _COMAP,
-    "no_distillation": _COMAP,
-    "no_gates": {**_COMAP, "method.ablations": ("no_action_gate", "always_imagined")},
+    "comap": _COMAP,
+    "comap_release": {**_COMAP, "rounds.labels": "success"},
 }
 
 
 def get_sweep() -> dict[str, Any]:
+    settings = {f"{key}@{name}": x for name, row in _ROWS.items() for key, x in row.items()}
+    shared = {"data.episodes": 300, "warm_start.policy.epochs": 40, "train.rows": 1}
+    splits = "tuning", "valid_seen", "valid_unseen"
     return {
         "environments": {"alfworld": "alfworld_cpu"},
         "methods": list(_ROWS),
         "seeds": [0, 1, 2],
-        "settings": {f"{key}@{name}": x for name, row in _ROWS.items() for key, x in row.items()},
+        "settings": {**shared, **settings, "eval.splits": splits, "eval.best": False},
+        "starts": {"imitation": "warm_start", "comap": "warm_start", "comap_release": "comap"},
     }

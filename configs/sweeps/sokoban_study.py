@@ -27,7 +27,8 @@ _ROWS: dict[str, dict[str, Any]] = {
     },
     "gigpo": {
         **{"rl.rounds": 4, "rl.iterations": 4, "rl.tasks": 32, "rl.group": 4, "rl.skip_ties": True},
-        **{"rl.batch_size": 2000, "rl.learning_rate": 0.003, "rl.temperature": 1.5},
+        **{"rl.batch_size": 2000, "rl.learning_rate": 0.008, "rl.temperature": 2.0},
+        "rl.kl_weight": 0.0,
     },
     "no_reanalysis": {**_SEARCH, **_CONTROL, **_FEW_WINS, "method.ablations": ("no_reanalysis",)},
     "frozen_world_model": {**_SEARCH, **_CONTROL, "method.ablations": ("frozen_world_model",)},
