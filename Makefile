@@ -13,7 +13,7 @@ GGML_SOURCE := llama-cpp-python==0.3.24
 .NOTPARALLEL:
 
 run: .venv/core.stamp
-	$(BIN)/python -m comap_jax.main --config=configs/quickstart.py --workdir=runs/quickstart
+	$(BIN)/python -m comap_jax.main --config=sokoban_quickstart --workdir=runs/sokoban_quickstart
 
 test: install
 	$(BIN)/python -m pytest -n 2 --dist loadgroup -m 'not pod and not slow'

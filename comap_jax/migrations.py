@@ -40,13 +40,14 @@ def current_config(manifest: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def retired_search(manifest: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the keys of a search that an older `comap` run was scored with, and now lacks."""
+def retired_search(manifest: Mapping[str, Any]) -> str | None:
+    """Names the keys of a search that an older `comap` run was scored with, and now lacks."""
     values = dict(flatten(manifest["config"]))
     if manifest.get("config_version", 1) > 1 or values["method.name"] != "comap":
-        return {}
-    found = {key: values.get(key) for key in ("lookahead.candidates", "lookahead.sure")}
-    return found if found["lookahead.candidates"] or found["lookahead.sure"] is not None else {}
+        return None
+    unused = {"lookahead.candidates": 0, "lookahead.sure": None}
+    used = [f"{key}={values[key]}" for key, x in unused.items() if values.get(key, x) != x]
+    return " ".join(used) or None
 
 
 def current_record(record: Mapping[str, Any]) -> dict[str, Any]:

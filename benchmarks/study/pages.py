@@ -5,25 +5,29 @@ from pathlib import Path
 
 from benchmarks.study import tables
 from benchmarks.study.records import Row
-from comap_jax.configs.sweeps.alfworld_study import get_sweep
+from comap_jax.configs.sweeps import alfworld_study, sokoban_study
 
 ROOT = Path(__file__).parents[2]
-RESULTS = ROOT / "results" / "alfworld_study"
+RESULTS = ROOT / "results"
 PAGES = ROOT / "README.md", ROOT / "docs" / "results.md"
 PLOT = ROOT / "docs" / "study.png"
+_STUDIES = {
+    "sokoban": (sokoban_study, ["test"], "comap_search"),
+    "alfworld": (alfworld_study, ["valid_seen", "valid_unseen"], "comap"),
+}
+"""Each has its sweep, its reported splits, and the row that the others are held against."""
 
 
-def read_rows(folder: Path = RESULTS) -> dict[str, Row]:
-    sweep = get_sweep()
-    return {name: Row(folder / name, sweep["seeds"]) for name in sweep["methods"]}
+def read_rows(study: str) -> dict[str, Row]:
+    names = _STUDIES[study][0].get_sweep()["methods"]
+    rows = {name: Row(RESULTS / f"{study}_study" / name) for name in names}
+    return {name: row for name, row in rows.items() if row.records}
 
 
-def filled(page: str, rows: tables.Rows) -> str:
-    made = {
-        "main": tables.main(rows),
-        "lookahead": tables.lookahead(rows["comap"]),
-        "stages": tables.stages(rows["comap"]),
-        "claims": tables.verdicts(rows),
-    }
-    block = re.compile(r"(<!-- study: (\w+) -->).*?(<!-- end -->)", re.DOTALL)
-    return block.sub(lambda found: f"{found[1]}\n\n{made[found[2]]}\n\n{found[3]}", page)
+def filled(page: str) -> str:
+    def table(found: re.Match[str]) -> str:
+        _, splits, reference = _STUDIES[found[2]]
+        made = tables.success(read_rows(found[2]), splits, reference)
+        return f"{found[1]}\n\n{made}\n\n{found[3]}"
+
+    return re.sub(r"(<!-- study: (\w+) -->).*?(<!-- end -->)", table, page, flags=re.DOTALL)

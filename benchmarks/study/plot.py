@@ -1,44 +1,33 @@
-"""The README's plot: success by stage, and success against the tokens spent on looking ahead."""
+"""The README's plot: success on Sokoban's `tuning` levels against real steps."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
 
-from benchmarks.study.records import AGENT, Row
+from benchmarks.study.records import Row
 from comap_jax.evaluation.charts import STYLE
 
-_LABELS = {
-    "drafts": "drafts alone",
-    AGENT: "lookahead",
-    "other_step": "another step's prediction",
-    "no_candidates": "no candidates",
-}
+_LINES = (
+    ("comap_search", "success_rate", "comap_search"),
+    ("comap_search", "draft_only_success_rate", "its drafts alone"),
+    ("no_world_model", "success_rate", "no world model"),
+    ("self_imitation", "success_rate", "self-imitation"),
+    ("self_imitation_long", "success_rate", "self-imitation, longer rounds"),
+    ("gigpo", "success_rate", "GiGPO"),
+)
 
 
-def draw(comap: Row, sft: Row, path: Path) -> None:
+def draw(rows: Mapping[str, Row], path: Path) -> None:
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(9, 3.2), layout="constrained")
-        by_stage, by_cost = figure.subplots(1, 2, sharey=True)
-        names = [stage.replace("_", "\n") for stage in comap.stages]
-        for key, way in ("success_rate", AGENT), ("draft_only_success_rate", "drafts"):
-            rates = [100 * comap.figure(key, i).mean() for i in range(len(names))]
-            by_stage.plot(names, rates, marker="o", label=_LABELS[way])
-        by_stage.axhline(100 * sft.won().mean(), color="grey", linestyle="--", label="sft")
-        by_stage.set(ylabel="Success (%), both splits")
-        by_stage.legend()
-
-        def point(way: str) -> tuple[float, float]:
-            return comap.tokens(way), 100 * comap.won(way).mean()
-
-        selective = [way for way in comap.ways if way.startswith("sure_")]
-        curve = zip(*map(point, ["drafts", *selective, AGENT]), strict=True)
-        by_cost.plot(*curve, marker="o", label="looking ahead more and more often")
-        for way, label in _LABELS.items():
-            by_cost.plot(*point(way), marker="o", color="black")
-            offset = 0, 6 if way in ("drafts", AGENT) else -14
-            by_cost.annotate(label, point(way), offset, textcoords="offset points", ha="center")
-        by_cost.set(xlabel="Tokens in an episode")
-        by_cost.margins(0.2)
-        by_cost.legend()
+        figure = Figure(figsize=(8, 3.4), layout="constrained")
+        axes = figure.subplots()
+        for name, key, label in _LINES:
+            if row := rows.get(name):
+                axes.plot(row.curve("real_steps"), 100 * row.curve(key), marker="o", label=label)
+        ticks = [500, 1000, 2000, 5000, 10_000, 20_000]
+        axes.set(xscale="log", xlabel="Real steps", ylabel="Success on tuning levels (%)")
+        axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+        figure.legend(loc="outside right upper")
         figure.savefig(path, dpi=110)

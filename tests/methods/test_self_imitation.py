@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from comap_jax.errors import UserError
 from comap_jax.methods.self_imitation import without_loops
 from tests.scripted import walk
 from tests.trained import method, says, taught
@@ -60,3 +61,9 @@ def test_a_lost_task_is_tried_again():
     played = method("self_imitation", lambda *_: says(next(replies)), **keys).play({})
     assert [episode.success for episode in played] == [True, True, False, False]
     assert played[2].task_id == played[3].task_id
+
+
+def test_a_round_too_short_for_one_episode_is_refused():
+    learner = method("self_imitation", **{"self_imitation.steps": 5, "env.max_steps": 6})
+    with pytest.raises(UserError, match="at least an episode's 6"):
+        learner.validate(learner.config, learner.harness.env)

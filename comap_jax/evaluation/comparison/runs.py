@@ -185,7 +185,7 @@ def _settings(workdir: Workdir, read_plan: ReadPlan, heirs: tuple[str, ...] = ()
     settings = {key: config.get(key, x) for key, x in flatten(read_plan(workdir).keys)}
     settings |= {
         **manifest["fingerprints"],
-        **migrations.retired_search(manifest),
+        "retired search": migrations.retired_search(manifest),
         "method.ablations": tuple(sorted(config.get("method.ablations") or ())),
         "model.revision": manifest["model_revision"],
         "env.max_steps": (workdir.read_results() or {}).get("max_steps"),
