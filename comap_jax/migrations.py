@@ -33,9 +33,8 @@ def current_config(manifest: Mapping[str, Any]) -> dict[str, Any]:
             "returns.margin": 0.0,
             "method.ref_weight": values.get("method.alpha", 1.0),
         }
-        if {"webshop", "scienceworld"} & {values.get("env.game")} or values[
-            "env.name"
-        ] == "webshop":
+        is_served = values.get("env.game") in ("webshop", "scienceworld")
+        if is_served or values["env.name"] in ("webshop", "toolbench"):
             values["env.scheme"] = values.get("env.scheme") or "upstream"
     return values
 

@@ -62,6 +62,7 @@ _MARKS = [  # What comes before an action, the surest first, and whether only a 
     )
 ]
 _LEAD = re.compile(r"\s*+(?:(?:```|~~~)[\w-]*+[ \t\r]*+\n(?!```)\s*+)?(?:> (?=[^\W\d]|[*`]))?")
+_STARTS_A_SENTENCE = re.compile(r"\A[\r\n.!?]?\Z")  # The character before it, if any.
 _BULLET = re.compile(r"(?:[-*]|1\.) (?=[^\W\d]|[*`])")
 _CODE = re.compile(r"(`{1,3}+)\s*+(.*?[^`])\1(?!`)(?P<rest>.*)", re.DOTALL)
 _EMPHASIS = re.compile(r"(\*{1,3}+|_{1,2}+)([\w`](?:.*?\S)??)\1(?:\.| +[(—\-].*)?", re.S)
@@ -181,7 +182,7 @@ def _without_reasoning(text: str) -> tuple[str, str]:
         is_stray = blocks and tag.end() >= last
         blocks.append((opened.start() if opened else tag.start() if is_stray else done, tag.end()))
         opened, done = None, tag.end()
-    if opened and not text[done : opened.start()].rpartition("\n")[2].strip():
+    if opened and _STARTS_A_SENTENCE.search(text[done : opened.start()].rstrip(" \t")[-1:]):
         blocks.append((opened.start(), len(text)))
     kept, done = io.StringIO(newline=""), 0
     for start, stop in blocks:

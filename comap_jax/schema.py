@@ -83,7 +83,7 @@ class EnvConfig(Section):
     data_dir: Runtime[LocalPath | None] = None  #: The benchmark's files
     engine: Runtime[Text | None] = None  #: ALFWorld's engine: `fast` or `official`
     max_steps: PositiveInt | None = None  #: Step limit; else the benchmark's usual one
-    scheme: Text | None = None  #: Which splits, in ScienceWorld, WebShop and AgentGym
+    scheme: Text | None = None  #: Which splits, where a benchmark has several
     task_types: Names | None = None  #: ScienceWorld's tasks, or `short`; else all
     goals: Text | None = None  #: WebShop's goals: `synthetic` or `human`
     seed: Seed | None = None  #: Seed of generated tasks and of WebShop's prices; else 0

@@ -12,7 +12,7 @@ from comap_jax.envs.toolbench.queries import GROUPS
 
 def get_config() -> ConfigDict:
     config = alfworld_qwen3_4b.get_config()
-    config.env.name = "toolbench"
+    config.env.update(name="toolbench", scheme="upstream")
     config.prompt.update(
         context_length=12288,
         condense=True,

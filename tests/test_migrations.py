@@ -21,6 +21,7 @@ SHOP = {"env.name": "webshop"}
         ({"env.name": "agentgym", "env.game": "webshop"}, "upstream"),
         ({"env.name": "agentgym", "env.game": "scienceworld"}, "upstream"),
         ({"env.name": "scienceworld", "env.scheme": "eto"}, "eto"),
+        ({"env.name": "toolbench"}, "upstream"),
         ({"env.name": "scienceworld"}, None),
     ],
 )

@@ -79,3 +79,11 @@ def test_they_run_every_stage(shared_data, alfworld_data, tmp_path):
         assert math.isfinite(last) and last != first
     saved = (tmp_path / "run/checkpoints/round_3").rglob("*")
     assert sum(p.stat().st_size for p in saved) < (model / "model.safetensors").stat().st_size / 4
+
+
+def test_an_ablation_that_two_methods_have_is_of_the_configs_own(tmp_path):
+    file = tmp_path / "sweep.py"
+    environments = {"a": "sokoban_cpu", "b": "smoke"}
+    sweep = {"environments": environments, "methods": ["frozen_world_model"], "seeds": [0]}
+    file.write_text(f"def get_sweep():\n    return {sweep!r}\n")
+    assert [run.config.method.name for run in grid.plan(str(file), {})] == ["comap_search", "comap"]

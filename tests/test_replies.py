@@ -70,6 +70,10 @@ def test_a_reply_that_ends_in_its_thought_has_no_action(text):
     assert replies.parse(text, thoughts=True).action == ""
 
 
+def test_a_cut_thought_after_a_sentence_is_not_played():
+    assert "jump" not in replies.parse("Okay. <think>Or\nAction: jump", thoughts=True).action
+
+
 @pytest.mark.parametrize("thoughts", [False, True])
 @pytest.mark.parametrize("thought", ["Thought: ", "**Thought:** ", "Thought 3: ", "### Thought\n"])
 @pytest.mark.parametrize(

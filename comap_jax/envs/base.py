@@ -89,6 +89,8 @@ class Environment(abc.ABC):
     has_expert: bool = True
     lists_actions: bool = True
     """Whether its games have `admissible_actions`."""
+    shows_effects: bool = False
+    """Whether a step that shows nothing new has done nothing. A shop's option or a wait has."""
     workers: int = 0
     """Games that may be stepped at once, on threads beside the device. 0 if steps are instant."""
     pieces: str | None = None

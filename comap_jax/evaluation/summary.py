@@ -167,6 +167,12 @@ def label_source(results: Record) -> str:
     return f"{labels} ({LABEL_SOURCES[labels]})"
 
 
+def example_title(results: Record) -> str:
+    """A method that has labels reflects. Any other changes a draft by looking ahead."""
+    cause = "reflection" if results.get("labels") else "lookahead"
+    return f"An episode in which {cause} changed an action"
+
+
 def caption(example: Record) -> str:
     episode = example["episode"]
     outcome = "won" if episode["success"] else "lost"
@@ -203,7 +209,7 @@ def print_summary(results: Record, example: Record | None) -> None:
         if results["labels"]:
             say(f"\n{NO_EXAMPLE}")
         return
-    say("\nAn episode in which reflection changed an action", "bold")
+    say(f"\n{example_title(results)}", "bold")
     say(f"{caption(example)}\n\n{example['episode']['initial_observation']}\n")
     console.print(_draw_episode(example["episode"]))
 

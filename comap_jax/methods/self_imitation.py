@@ -2,11 +2,10 @@
 
 import itertools
 import random
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from comap_jax.core import (
     POLICY,
-    Agent,
     Config,
     Environment,
     Episode,
@@ -49,9 +48,7 @@ class SelfImitation(IterativeMethod):
         self.keep_wins(self.play(params))
         return {POLICY: self.imitate(params[POLICY])}
 
-    def play(
-        self, params: RoleParams, agent: Callable[[str], Agent] | None = None
-    ) -> list[Episode]:
+    def play(self, params: RoleParams) -> list[Episode]:
         """Plays on through the training tasks, until the round's real steps are spent.
 
         It starts only as many episodes at once as cannot pass that budget. The last few steps
@@ -64,7 +61,7 @@ class SelfImitation(IterativeMethod):
             start, repeats = self.memory.get("_drawn", 0), again[:count]
             drawn = range(start, start + count - len(repeats))
             games = [*repeats, *((tasks[i % len(tasks)], i * settings.attempts) for i in drawn)]
-            episodes = self.collect("rollouts", params, games, agent)
+            episodes = self.play_batch(params, games)
             lost = {e.task_id for e in episodes} - {e.task_id for e in episodes if e.success}
             again = again[count:] + [
                 (t, n + 1) for t, n in games if t in lost and (n + 1) % settings.attempts
@@ -75,6 +72,10 @@ class SelfImitation(IterativeMethod):
         if played:
             h.log({"phase": "experience", "success_rate": metrics.mean(e.success for e in played)})
         return played
+
+    def play_batch(self, params: RoleParams, games: Sequence[tuple[str, int]]) -> list[Episode]:
+        """Plays each pair of a task and a sample's number."""
+        return self.collect("rollouts", params, games)
 
     def keep_wins(self, episodes: Iterable[Episode]) -> None:
         """Keeps each task's win with the highest reward, and then the fewest steps."""
@@ -98,11 +99,15 @@ class SelfImitation(IterativeMethod):
 def without_loops(episode: Episode, prompts: PromptBuilder) -> Episode:
     """Cuts out rejected actions, and the steps between two visits to one state.
 
-    Unless an observation is the whole state, that is an observation with all that was seen before.
+    With `prompt.markov` a state is an observation. Else it is one with all that was seen before,
+    if the environment shows every effect. If not, no two visits can be told to be of one state.
     """
 
     def state(observations: Sequence[str]) -> Hashable:
-        return observations[-1], prompts.settings.markov or frozenset(observations)
+        if prompts.settings.markov:
+            return observations[-1]
+        shown = frozenset(observations) if prompts.env.shows_effects else len(observations)
+        return observations[-1], shown
 
     seen, steps = [episode.initial_observation], list[Step]()
     places = {state(seen): 0}

@@ -67,8 +67,9 @@ class RunRecorder:
         results = (origin and origin.workdir.read_results()) or {}
         if spent := origin and results.get("spent_by_stage", {}).get(origin.start.stage):
             self._costs["inherited"] = Costs(**spent)
-        elif self._config.data.demonstrations == "expert":
-            _count(self._harness.demonstrations, self._costs["training"])
+        else:
+            by_expert = self._config.data.demonstrations == "expert"
+            _count(self._harness.demonstrations, self._costs["training"], by_expert)
         if self._config.data.demonstrations != "expert":
             self._results["demonstrations"] = admit(
                 *admission(self._config, self._harness.env)
@@ -198,7 +199,7 @@ class RunRecorder:
         if not (self._harness.env.has_expert and self._method.trained_roles(self._config)):
             return
         if not self._results["held_out"]:
-            _count(self._held_out, self._costs["evaluation"])
+            _count(self._held_out, self._costs["evaluation"], by_expert=True)
         self._harness.costs, self._harness.progress = self._costs["evaluation"], Progress()
         losses = self._method.held_out_losses(params, self._held_out)
         self._results["held_out"].append(
@@ -219,7 +220,7 @@ def _check_same_tasks(name: str, episodes: Sequence[Episode]) -> None:
     hosts.check_same({name: tasks_hash([str(episode.task_id) for episode in episodes])})
 
 
-def _count(demonstrations: Sequence[Episode], costs: Costs) -> None:
+def _count(demonstrations: Sequence[Episode], costs: Costs, by_expert: bool) -> None:
     steps = [step for episode in demonstrations for step in episode.steps]
     costs.env_steps += len(steps)
-    costs.expert_queries += sum(not step.random for step in steps)
+    costs.expert_queries += sum(by_expert and not step.random for step in steps)

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import platformdirs
 
 from comap_jax import storage
@@ -79,6 +80,10 @@ def _uses(values: Mapping[str, Any]) -> Iterator[_Use]:
                 {f"{section}.code_dir": folder} if folder else {}
             )
             yield _Use(f"run {name} from {folder or 'the installed packages'}", settings)
+    if values.get("env.name") == "webshop" and (options := values.get("env.options")):
+        with contextlib.suppress(msgspec.DecodeError):  # The environment refuses those.
+            if tagger := msgspec.json.decode(options, type=dict[str, object]).get("tagger"):
+                yield _Use(f"load the spaCy pipeline {tagger}", {"env.options": options})
     for key in ADDRESSES:
         if url := values.get(key):
             yield _Use(f"send requests and your keys to {url}", {key: str(url)})

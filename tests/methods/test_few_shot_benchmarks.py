@@ -40,7 +40,7 @@ def toolbench(folder):
     actions = [folders.FORECAST, folders.answer()]
     return (
         toolbench_qwen3_4b.get_config(),
-        make_env("toolbench", data_dir=folder),
+        make_env("toolbench", data_dir=folder, scheme="upstream"),
         folders.TASK,
         actions,
     )

@@ -8,8 +8,9 @@ from tests.scripted import walk
 from tests.trained import method, says, taught
 
 
-def cut(actions, markov):
+def cut(actions, markov, shows_effects=True):
     prompts = method("self_imitation", **{"prompt.markov": markov}).prompts
+    prompts.env.shows_effects = shows_effects
     return [step.action for step in without_loops(walk(actions), prompts).steps]
 
 
@@ -25,6 +26,11 @@ def test_rejected_and_idle_steps_are_cut(markov):
 def test_a_detour_is_cut_only_if_the_observation_is_the_whole_state():
     actions = ["left", "right", "right", "right", "right"]
     assert (cut(actions, True), cut(actions, False)) == (["right"] * 3, actions)
+
+
+def test_a_step_that_may_have_a_hidden_effect_is_kept():
+    kept = cut(["jump", "right", "wait", "wait", "right", "right"], False, shows_effects=False)
+    assert kept == ["right", "wait", "wait", "right", "right"]
 
 
 def test_a_cut_episode_replays_to_the_same_win():

@@ -10,6 +10,7 @@ import pytest
 
 import comap_jax
 from comap_jax.main import main
+from comap_jax.runner import trust
 from tests.runs import lines, results
 from tests.servers import ScriptedChat
 
@@ -114,3 +115,13 @@ def test_a_stored_stage_cannot_name_a_folder_to_remove(served, tmp_path):
     (run / "results.json").write_text(json.dumps(results(run) | {"stages": ["../../precious"]}))
     assert main([f"--workdir={run}"]) == 2
     assert (tmp_path / "precious").exists()
+
+
+def test_a_stored_tagger_is_code_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    values = {"env.name": "webshop", "env.options": '{"t\\u0061gger": "theirs"}'}
+    with pytest.raises(comap_jax.UserError, match="spaCy pipeline theirs"):
+        trust.require(values, {})
+    trust.require(values, values)
+    trust.require(values, {})
+    trust.require({"env.name": "webshop", "env.options": '{"brief": true}'}, {})

@@ -12,6 +12,7 @@ class RoomEnvironment(Environment):
     """Answers the questions about text from the games' `Language`."""
 
     splits = ("train", "tuning", "valid_seen", "valid_unseen")
+    shows_effects = True
 
     @property
     @abc.abstractmethod

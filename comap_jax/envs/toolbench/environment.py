@@ -18,7 +18,7 @@ from comap_jax.envs.toolbench.catalogue import Catalogue
 from comap_jax.envs.toolbench.game import ToolGame
 from comap_jax.envs.toolbench.queries import GROUPS, Task
 from comap_jax.envs.toolbench.servers import TEMPERATURES, VirtualServer
-from comap_jax.errors import UserError
+from comap_jax.errors import UserError, unknown
 from comap_jax.openai_client import ChatServer, request_options
 
 LABELS_VERSION = 1
@@ -26,6 +26,7 @@ _LISTED_TOOLS = 10
 _CHAT_RETRIES = 5
 _SERVER_RETRIES = 2  # Fewer, since the simulator waits behind it.
 _TEMPERATURES = {"simulator": TEMPERATURES[0], "judge": judge.TEMPERATURE}
+_SCHEMES = "disjoint", "upstream"
 _log = logging.getLogger(__name__)
 
 
@@ -59,7 +60,11 @@ class ToolBench(Environment):
         replies_dir: str | Path | None = None,
         simulator_options: str | None = None,
         judge_options: str | None = None,
+        scheme: str = "disjoint",
     ) -> None:
+        if scheme not in _SCHEMES:
+            raise unknown("StableToolBench scheme", scheme, _SCHEMES)
+        self._holds_out_tools = scheme == "disjoint"
         asked = (_SERVER_RETRIES, _CHAT_RETRIES) if retries is None else (retries, retries)
         server_retries, retries = asked
         _require_whole(0, retries=retries)
@@ -157,7 +162,9 @@ class ToolBench(Environment):
                 "%s lacks test queries of %s, so their trees cannot be kept out of training.",
                 *(self._root, ", ".join(short)),
             )
-        return trees.read_splits(paths, self._tests, self._catalogue, self._max_trees)
+        return trees.read_splits(
+            paths, self._tests, self._catalogue, self._max_trees, self._holds_out_tools
+        )
 
     def _task(self, task: str) -> Task:
         found = self._tests.get(task)

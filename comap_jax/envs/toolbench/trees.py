@@ -73,10 +73,15 @@ def find(data_dir: Path) -> dict[str, Path]:
 
 
 def read_splits(
-    paths: Mapping[str, Path], tests: Mapping[str, Task], catalogue: Catalogue, most: int
+    paths: Mapping[str, Path],
+    tests: Mapping[str, Task],
+    catalogue: Catalogue,
+    most: int,
+    holds_out_tools: bool,
 ) -> dict[str, dict[str, Task]]:
     """Returns `train` and `tuning`, from at most `most` trees, and says what was left out."""
     test_ids, test_wordings = set(map(_number, tests)), {task.wording for task in tests.values()}
+    unseen = {f.tool for name, t in tests.items() if name.startswith(_UNSEEN) for f in t.functions}
     left_out = collections.Counter[str]()
     tasks = {}
     for position, name in enumerate(sorted(paths, key=_shuffled)):
@@ -86,9 +91,14 @@ def read_splits(
             left_out["have no answer that rests on a call"] += 1
         elif _number(name) in test_ids or task.wording in test_wordings:
             left_out["are test queries"] += 1
+        elif holds_out_tools and any(function.tool in unseen for function in task.functions):
+            left_out["offer a tool that a test group holds out"] += 1
         else:
             tasks[name] = task
-    _report(tasks, left_out, tests)
+    if left_out:
+        reasons = ", ".join(f"{count} {reason}" for reason, count in sorted(left_out.items()))
+        log = logging.getLogger(__name__)
+        log.warning("%d solution trees are used. Of the others, %s.", len(tasks), reasons)
 
     wordings = sorted({task.wording for task in tasks.values()}, key=_shuffled)
     held_out = set(wordings[: min(math.ceil((len(wordings) - 1) / 5), _MOST_TUNING_QUERIES)])
@@ -120,18 +130,6 @@ def read(path: Path, catalogue: Catalogue) -> Task | None:
     everything = [*_accepted(offered, tuple(branch[-1] for branch in branches)), *taken]
     recorded = {str(call): reply for _, call, reply in everything}
     return Task(file.answer_generation.query, offered, relevant, solution, recorded)
-
-
-def _report(
-    used: Mapping[str, Task], left_out: collections.Counter[str], tests: Mapping[str, Task]
-) -> None:
-    log = logging.getLogger(__name__)
-    if left_out:
-        reasons = ", ".join(f"{count} {reason}" for reason, count in sorted(left_out.items()))
-        log.warning("%d solution trees are used. Of the others, %s.", len(used), reasons)
-    unseen = {f.tool for name, t in tests.items() if name.startswith(_UNSEEN) for f in t.functions}
-    if shared := sum(any(f.tool in unseen for f in task.functions) for task in used.values()):
-        log.warning("%d of the trees used offer a tool of %s.", shared, ", ".join(_UNSEEN))
 
 
 def _accepted(offered: Sequence[Function], steps: _Path) -> Iterator[tuple[Function, Call, str]]:

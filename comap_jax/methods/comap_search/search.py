@@ -13,9 +13,11 @@ from comap_jax.core import (
     Agent,
     Decision,
     History,
+    Outcome,
     Program,
     Record,
     Response,
+    Step,
     Tokens,
 )
 from comap_jax.methods.comap_search.config import LookaheadConfig
@@ -60,6 +62,7 @@ class SearchAgent(Agent):
         self._predictions: dict[tuple[Tokens, str], Prediction] = {}
         self._plan: dict[Tokens, Response] = {}
         self._tried: collections.Counter[tuple[Tokens, str]] = collections.Counter()
+        self._state: Tokens | None = None
         self._last: tuple[Tokens, str] | None = None
 
     def act(self, history: History) -> Program[Decision]:
@@ -78,13 +81,20 @@ class SearchAgent(Agent):
             chosen = (
                 self._follow(history, tree.win) if tree.win else self._best_guess(history, tree)
             )
-        self._last = history.tokens, chosen.action
-        self._tried[self._last] += 1
+        self._state = history.tokens
         info: Record = {"imagined_steps": len(self._predictions) - known}
         info |= {"tree": self._outline(tree)} if tree and self.shows_tree else {}
         revised, expected = chosen.action != draft.action, self._imagined(history, chosen)
         info |= {"expected": self.world_model.decode(expected)} if revised and expected else {}
         return Decision(chosen, draft, self._imagined(history, draft), revised=revised, info=info)
+
+    def record(self, decision: Decision, outcome: Outcome) -> Step:
+        """Notes the action that was really executed, which a user may have chosen."""
+        self._last = None if self._state is None else (self._state, decision.chosen.action)
+        self._state = None
+        if self._last:
+            self._tried[self._last] += 1
+        return super().record(decision, outcome)
 
     def search(self, root: History) -> Program[Tree]:
         """Imagines the cheapest untried step next, until a win is found or the budget is spent.

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from comap_jax.core import (
     POLICY,
@@ -21,9 +21,13 @@ from comap_jax.core import (
     RoleLoss,
     RoleParams,
     Sections,
+    Source,
+    StartingPoint,
     Step,
+    UserError,
     WarmStartConfig,
     metrics,
+    run_episode,
 )
 from comap_jax.core.warm_start import fit_policy
 from comap_jax.methods.comap_search.config import ABLATIONS, ComapSearchConfig, LookaheadConfig
@@ -50,7 +54,7 @@ class ComapSearch(SelfImitation):
     def __init__(self, harness: Harness) -> None:
         super().__init__(harness)
         ablated = set(self.config.method.ablations or ())
-        self.imagines = "no_world_model" not in ablated
+        self.imagines = _imagines(ablated)
         self.trains_world_model = "frozen_world_model" not in ablated
         self.reanalyses = self.imagines and "no_reanalysis" not in ablated
         usual = ShuffledModel if "shuffled_predictions" in ablated else OutcomeModel
@@ -58,7 +62,7 @@ class ComapSearch(SelfImitation):
 
     def train_round(self, number: int, params: RoleParams) -> RoleParams:
         """Plays with search, learns the real steps, searches again for free, and distils it all."""
-        played = self.play(params, self.exploring_agent)
+        played = self.play(params)
         self.keep_wins(played)
         if self.trains_world_model:
             fit = self.config.comap_search.world_model
@@ -144,12 +148,19 @@ class ComapSearch(SelfImitation):
         model = self.model_type(self.prompts, settings.confidence)
         return SearchAgent(Policy(self.prompts), world_model=model, settings=settings)
 
-    def exploring_agent(self, initial_observation: str) -> SearchAgent:
-        rng = random.Random(self.harness.seed(initial_observation, self.memory.get("_drawn")))
-        exploration = self.config.comap_search.exploration
-        return dataclasses.replace(
-            self.agent(""), exploration=exploration, rng=rng, shows_tree=False
-        )
+    def play_batch(self, params: RoleParams, games: Sequence[tuple[str, int]]) -> list[Episode]:
+        """Plays with search, and now and then executes a candidate at random."""
+        h, exploration = self.harness, self.config.comap_search.exploration
+        batch = h.seed(games)
+
+        def play(task: str, observation: str) -> Program[Episode]:
+            rng = random.Random(h.seed(batch, task))
+            agent = dataclasses.replace(
+                self.agent(observation), exploration=exploration, rng=rng, shows_tree=False
+            )
+            return run_episode(agent, task, observation, h.max_steps)
+
+        return h.rollout("rollouts", params, games, play, Episode)
 
     def evaluate(
         self, params: RoleParams, split: str, tasks: Sequence[str]
@@ -157,7 +168,7 @@ class ComapSearch(SelfImitation):
         h, samples, alone = (
             self.harness,
             [(task, 0) for task in tasks],
-            Agent(self.policy(self.config.eval)),
+            Agent(Policy(self.prompts)),  # Greedy, as the search's own drafts are.
         )
         drafts = self.collect(f"{split}/drafts", params, samples, lambda _: alone)
         ways = {"drafts": metrics.control(drafts, tasks, h.last_costs)}
@@ -172,6 +183,19 @@ class ComapSearch(SelfImitation):
             **metrics.imagination(episodes, h.env),
         }
         return record, episodes
+
+    @classmethod
+    def init_from(cls, config: Config, source: Source) -> StartingPoint:
+        """A warm start whose world model has learned something else gives only its policy."""
+        start, theirs = super().init_from(config, source), source.config
+        is_alike = theirs["method.name"] == config.method.name and _imagines(
+            theirs["method.ablations"]
+        ) == _imagines(config.method.ablations)
+        if is_alike:
+            return start
+        if source.stage != "warm_start":
+            raise UserError("init_from and this config differ in the ablation no_world_model.")
+        return StartingPoint(source.stage, {POLICY: POLICY}, counts_as_finished=False)
 
     @classmethod
     def roles(cls, config: Config) -> tuple[str, ...]:
@@ -195,6 +219,10 @@ class ComapSearch(SelfImitation):
         """Whether the executed action was imagined wrongly."""
         real = self.prompts.chat.decode(self.prompts.encode_observation(step.observation))
         return (step.info.get("expected") if step.revised else step.imagined) not in (None, real)
+
+
+def _imagines(ablations: Iterable[str] | None) -> bool:
+    return "no_world_model" not in (ablations or ())
 
 
 def _with_outcomes(episode: Episode) -> Episode:

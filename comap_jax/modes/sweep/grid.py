@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from comap_jax import methods as built_in
-from comap_jax.config import resolve
+from comap_jax.config import Layer, merge, resolve
 from comap_jax.configs.sweeps import shipped
 from comap_jax.errors import UserError, unknown
 from comap_jax.evaluation.comparison.sweeps import NAME
@@ -70,7 +70,7 @@ def plan(source: str, overrides: Mapping[str, Any], only: Sequence[str] = ()) ->
             for method in methods:
                 start = sweep.starts.get(method)
                 start = start and f"{environment}/{start}/seed_{seed}"
-                values = {**_named(method), "seed": seed}
+                values = {**_named(method, base), "seed": seed}
                 for layer in layers:
                     values |= _for_run(layer, environment, method)
                 try:
@@ -81,7 +81,11 @@ def plan(source: str, overrides: Mapping[str, Any], only: Sequence[str] = ()) ->
     return runs
 
 
-def _named(method: str) -> dict[str, Any]:
+def _named(method: str, base: Layer) -> dict[str, Any]:
+    """An ablation that several methods have is that of the config's own method, if it has it."""
+    own = merge(base).get("method.name")
+    if own in built_in.names() and method in built_in.load(own).ablations:
+        return {"method.name": own, "method.ablations": (method,)}
     if method in (ablations := _ablations()):
         return {"method.name": ablations[method], "method.ablations": (method,)}
     return {"method.name": method, "method.ablations": None}

@@ -23,7 +23,7 @@ def stb(shared_data):
 
 @pytest.fixture(scope="session")
 def real(stb):
-    return make_env("toolbench", data_dir=stb)
+    return make_env("toolbench", data_dir=stb, scheme="upstream")
 
 
 @pytest.fixture
@@ -36,10 +36,10 @@ def data(tmp_path):
 @pytest.fixture
 def toolbench(data):
     """Opens environments on `data`, and closes them afterwards."""
-    opened = []
+    opened, usual = [], {"data_dir": data, "retries": 0, "scheme": "upstream"}
 
     def make(**options):
-        opened.append(make_env("toolbench", **{"data_dir": data, "retries": 0} | options))
+        opened.append(make_env("toolbench", **usual | options))
         return opened[-1]
 
     yield make

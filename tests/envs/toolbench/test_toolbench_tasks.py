@@ -110,11 +110,17 @@ def test_no_test_query_is_trained_on(toolbench, data, caplog):
         "2 are test queries",
         "1 have no answer",
         "lacks test queries",
-        "a tool of G1_tool",
     ):
         assert words in caplog.text
     with pytest.raises(UserError, match="G1_answer/7"):
         env.start("G1_answer/7")
+
+
+def test_by_default_no_tool_that_is_tested_as_new_is_trained_on(data):
+    save_tree(data, "G1_answer/1", "One", tool="sky")
+    save_tree(data, "G1_answer/2", "Two", tool="sea")
+    assert trees(make_env("toolbench", data_dir=data)) == ["G1_answer/2"]
+    assert len(trees(make_env("toolbench", data_dir=data, scheme="upstream"))) == 2
 
 
 def test_the_official_runners_trees_of_test_queries_are_left_out(stb, tmp_path, caplog):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from comap_jax.core import Decision, Outcome
 from comap_jax.methods.comap_search.world_model import Estimate
 from tests.methods.comap_search.corridor import searching, truth
 from tests.trained import play, run
@@ -89,3 +90,15 @@ def test_the_controls_cannot_plan():
 
 def test_heads_are_read_against_the_reference_token():
     assert Estimate.read([5, 5, 50, -50, 5, 7.5]) == pytest.approx((0.5, 1, 0, 0.5, 2.5))
+
+
+def test_an_action_counts_as_tried_only_once_it_is_executed():
+    method = searching()
+    agent, history = method.agent(""), method.prompts.start("cell 0")
+    assert [run(method, agent.act(history)).chosen.action for _ in range(2)] == ["right"] * 2
+    agent.record(
+        Decision(method.prompts.encode_action("left")), Outcome("cell -1", 0, False, False)
+    )
+    run(method, agent.act(method.prompts.start("cell -1")))
+    again = run(method, agent.act(history))
+    assert again.chosen.action == "right"

@@ -10,8 +10,10 @@ from scipy.special import expit, log_softmax
 from comap_jax import make_env
 from comap_jax.config import resolve
 from comap_jax.configs import smoke
+from comap_jax.core import Source
+from comap_jax.methods.comap_search import ComapSearch
 from comap_jax.methods.comap_search.world_model import OutcomeLoss
-from comap_jax.runner import build
+from comap_jax.runner import build, stored
 from tests.methods.comap_search.corridor import PARAMS, searching
 from tests.scripted import walk
 from tests.tampered import tamper
@@ -108,3 +110,26 @@ def test_training_and_evaluation_use_no_fork_no_expert_and_no_list_of_actions(na
         params = method.train(method.harness.stage, params)
     _, episodes = method.evaluate(params, "tuning", env.tasks("tuning")[:4])
     assert len(episodes) == 4 and not method.harness.faults
+
+
+def test_tasks_that_open_alike_are_explored_differently():
+    method = searching(**{"comap_search.exploration": 0.9})
+    tasks = method.harness.env.tasks("train")
+    episodes = [e for n in range(3) for e in method.play_batch(PARAMS, [(t, n) for t in tasks])]
+    assert len({tuple(step.action for step in e.steps) for e in episodes}) > 3
+
+
+@pytest.mark.parametrize(
+    ("theirs", "roles"),
+    [
+        ({"method.name": "comap"}, ["policy"]),
+        ({"method.ablations": ["no_world_model"]}, ["policy"]),
+        ({"method.ablations": ["no_reanalysis"]}, ["policy", "world_model"]),
+    ],
+)
+def test_only_a_world_model_that_has_learned_the_same_is_inherited(theirs, roles):
+    ours = resolve(smoke.get_config(), {"method.name": "comap_search"})
+    other = resolve(ours, theirs)
+    source = Source(config=other.values, plan=stored.plan_of(other), stage="warm_start")
+    start = ComapSearch.init_from(ours, source)
+    assert (list(start.roles), start.counts_as_finished) == (roles, len(roles) == 2)
