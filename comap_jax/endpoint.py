@@ -33,6 +33,8 @@ class Unreachable(Transient):
 
 
 class Response(NamedTuple):
+    """An HTTP reply whose body has been read in full, within the bounds on size and time."""
+
     status: int
     headers: httpx.Headers
     content: bytes

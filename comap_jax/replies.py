@@ -80,6 +80,8 @@ class BadMessage(ValueError):
 
 
 class Message(NamedTuple):
+    """A model's reply, split into reasoning, answer and tool calls."""
+
     reasoning: str
     answer: str
     calls: tuple[str, ...] = ()

@@ -78,6 +78,8 @@ class FitConfig(Section):
 
 
 class EnvConfig(Section):
+    """The environment to play: its tasks, its step limit, and the files and servers it needs."""
+
     name: Text = "household"  #: A built-in environment, or your own `module:factory`
     code_dir: Runtime[LocalPath | None] = None  #: The folder of that module; else the current one
     data_dir: Runtime[LocalPath | None] = None  #: The benchmark's files
@@ -102,6 +104,8 @@ class EnvConfig(Section):
 
 
 class ModelConfig(Section):
+    """The language model: a local backbone with its adapters, or a model on a server."""
+
     name: HubIdOrFolder = "Qwen/Qwen3-4B"  #: Hub id, folder, or a `scratch-` preset
     revision: Text | None = None  #: Hub branch, tag or commit
     dtype: Literal["float32", "bfloat16"] = "bfloat16"  #: Type of activations and frozen weights
@@ -120,6 +124,8 @@ class ModelConfig(Section):
 
 
 class DataConfig(Section):
+    """The source of the demonstrations, and which of them are learned from."""
+
     #: `expert`, a dataset's folder, or a file of episodes
     demonstrations: Annotated[PathOrBucket, "fingerprinted"] = "expert"
     episodes: PositiveInt = 3119  #: Demonstrations that the expert plays
@@ -129,6 +135,8 @@ class DataConfig(Section):
 
 
 class PromptConfig(Section):
+    """What a prompt shows, and the token budgets of its parts."""
+
     context_length: PositiveInt = 2048  #: Most tokens that one decision step reads and writes
     thoughts: bool = False  #: Ask for a thought before each action
     instruction: bool = True  #: Show the game's rules, which a trained model can do without
@@ -141,12 +149,16 @@ class PromptConfig(Section):
 
 
 class MethodConfig(Section):
+    """The method to run, and the parts of it that are ablated."""
+
     name: Text = "comap"  #: A built-in method, or your own `module:Class`
     code_dir: Runtime[LocalPath | None] = None  #: The folder of that module; else the current one
     ablations: Names | None = None  #: Parts of the method to leave out
 
 
 class OptimizerConfig(Section):
+    """The update rule, with its learning-rate schedule, weight decay and gradient clipping."""
+
     name: Literal["adamw", "muon"] = "adamw"  #: Muon leaves embeddings and vectors to AdamW
     adam_ratio: PositiveFloat = 0.3  #: With Muon, AdamW's share of the learning rate
     schedule: Literal["cosine", "trapezoid"] = "cosine"  #: A trapezoid falls over the last 40%
@@ -156,6 +168,8 @@ class OptimizerConfig(Section):
 
 
 class TrainConfig(Section):
+    """The shape of a microbatch, and how a training step trades memory for time."""
+
     row_length: Runtime[PositiveInt] = 4096  #: Tokens in a row; at least the context length
     rows: Runtime[PositiveInt] = 1  #: Rows in a microbatch, rounded up to the devices
     fill_rows: bool = False  #: Round batches up to full rows; the two keys above then define a run
@@ -176,6 +190,8 @@ class TrainConfig(Section):
 
 
 class MeshConfig(Section):
+    """The setup of the devices, and their division among data, FSDP and tensor parallelism."""
+
     data: Runtime[PositiveInt | None] = None  #: Devices that split rows and copy the weights
     fsdp: Runtime[PositiveInt | None] = None  #: Devices that split rows and weights
     tensor: Runtime[PositiveInt | None] = None  #: Devices that split heads; divides the key heads
@@ -185,11 +201,15 @@ class MeshConfig(Section):
 
 
 class CheckpointConfig(Section):
+    """The intervals at which training and play are saved within a stage."""
+
     seconds: Runtime[NonNegativeFloat] = 300.0  #: Time between checkpoints while a role trains
     episodes: Runtime[PositiveInt | None] = None  #: Episodes between a host's saves; else 8 a slot
 
 
 class RolloutConfig(Section):
+    """The sampling of training episodes, and the batch sizes of generation."""
+
     temperature: NonNegativeFloat = 0.7  #: The policy's temperature in training episodes
     top_p: PositiveFraction = 0.9  #: The policy's top-p in training episodes
     slots: Runtime[PositiveInt] = 32  #: Episodes in play at once
@@ -199,6 +219,8 @@ class RolloutConfig(Section):
 
 
 class EvalConfig(Section):
+    """The splits that are evaluated, after which stages, and with what sampling."""
+
     splits: Runtime[Names] = ("valid_seen", "valid_unseen")  #: The splits that a run reports on
     stages: Runtime[Literal["every", "last"]] = "last"  #: Which stages play those splits
     watch: Runtime[bool] = True  #: Play `tuning` after each stage, if there are several
@@ -217,6 +239,8 @@ class EvalConfig(Section):
 
 
 class SharedConfig(Section):
+    """The root of the keys that every method has: the seed, a source run, and the sections."""
+
     seed: Seed = 0  #: Decides every random choice of a run
     init_from: PathOrBucket | None = None  #: Another run's `checkpoints/<stage>`, to go on from
     env: EnvConfig = EnvConfig()

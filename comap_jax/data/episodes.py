@@ -60,6 +60,8 @@ STEP_FIELDS = frozenset(field.name for field in dataclasses.fields(Step))
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Episode:
+    """One play of a task: its first observation, its steps, and its outcome."""
+
     task_id: str
     success: bool
     reward: float

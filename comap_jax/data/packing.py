@@ -14,6 +14,8 @@ _POOL = 16  # Trees to choose from when filling a row.
 
 
 class Update(NamedTuple):
+    """The microbatches of one optimizer step, with the decision steps and tokens that they hold."""
+
     batches: list[Batch]
     steps: float
     """Decision steps."""

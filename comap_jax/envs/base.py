@@ -56,6 +56,8 @@ class Game(abc.ABC):
 
 
 class PlayedStep(Protocol):
+    """What a benchmark's own metrics read of one step of an episode."""
+
     @property
     def action(self) -> str: ...
     @property

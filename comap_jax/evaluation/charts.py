@@ -46,6 +46,8 @@ STYLE: dict[Any, Any] = {
 
 @dataclasses.dataclass(frozen=True)
 class Chart:
+    """One titled plot of a run's curves, as SVG markup."""
+
     title: str
     svg: str
 

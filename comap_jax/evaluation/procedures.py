@@ -13,6 +13,8 @@ _REACH, _MARGIN = 200, 10
 
 
 class Box(NamedTuple):
+    """A procedure's node, with its label and its position in the drawing."""
+
     x: int
     y: int
     label: str
@@ -20,6 +22,8 @@ class Box(NamedTuple):
 
 
 class Arc(NamedTuple):
+    """A transition as an SVG curve, whose width shows its uses and whose tone shows its reward."""
+
     path: str
     width: float
     tone: str
@@ -27,6 +31,8 @@ class Arc(NamedTuple):
 
 
 class Drawing(NamedTuple):
+    """The layout of a procedure graph: the size of the canvas, and the shapes on it."""
+
     width: int
     height: int
     boxes: list[Box]

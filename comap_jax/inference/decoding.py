@@ -54,6 +54,8 @@ class Cursors(NamedTuple):
 
 
 class Burst(NamedTuple):
+    """What one call of `decode` generates: up to `BURST` tokens a row, with their scores."""
+
     tokens: Int[Array, "rows BURST"]
     log_probs: Float[Array, "rows BURST"]
     length: Int[Array, " rows"]

@@ -27,6 +27,8 @@ _MAX_SLOTS = 16
 
 @dataclasses.dataclass(frozen=True)
 class LanguageModel:
+    """A pretrained transformer with its weights and tokenizer, for logits and generation."""
+
     model: Transformer
     variables: Params = dataclasses.field(repr=False)
     checkpoint: huggingface.Checkpoint

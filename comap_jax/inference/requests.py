@@ -38,6 +38,8 @@ class Generate(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """The answer to a `Generate` request: the new tokens, their scores, and how they ended."""
+
     tokens: Tokens
     log_probs: tuple[float, ...]
     """Of `tokens`, under the model itself: before top-p, and before temperature unless asked."""

@@ -22,6 +22,8 @@ _CONTENTS = {
 
 
 class Delivery(NamedTuple):
+    """A plan for getting a config's local files to the cloud hosts."""
+
     copies: dict[str, Path]
     """The files to send, by their paths on the hosts."""
     settings: dict[str, str]

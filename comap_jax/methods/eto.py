@@ -38,6 +38,8 @@ _HARD = 0.6  # The progress from which a failure is a near miss.
 
 
 class DpoConfig(FitConfig):
+    """The rounds of exploration and direct preference optimisation, and each round's beta."""
+
     batch_size: PositiveInt = 32  #: Pairs of episodes, or imitated demonstrations, per update
     learning_rate: PositiveFloat = 1e-6  #: Peak learning rate of the first round
     rounds: PositiveInt = 3  #: Stages, each of which renews the reference
@@ -49,10 +51,14 @@ class DpoConfig(FitConfig):
 
 
 class EtoConfig(Section):
+    """The weight of an imitation term beside ETO's preference loss."""
+
     imitation_weight: NonNegativeFloat = 0.0  #: Weight of imitating the round's demonstrations
 
 
 class Sums(NamedTuple):
+    """A microbatch's part of each pair's DPO margin and weight."""
+
     margins: PerPair
     """beta log pi / reference of the preferred episode, less that of the other."""
     weights: PerPair
@@ -101,11 +107,15 @@ class DpoLoss:
 
 
 class Graded(NamedTuple):
+    """A lost episode, with the environment's measure of how far it got."""
+
     episode: Episode
     progress: float
 
 
 class Pair(NamedTuple):
+    """Two episodes of one task, the better one first, and their weight in the DPO loss."""
+
     preferred: Episode
     other: Episode
     weight: float = 1.0

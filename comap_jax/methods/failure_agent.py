@@ -10,6 +10,8 @@ FAILURE_AGENT = "failure_agent"
 
 
 class FailureAgentConfig(Section):
+    """The loss weights of imitation, and of preferences between two failures."""
+
     imitation_weight: NonNegativeFloat = 1.0  #: Weight of imitating the round's demonstrations
     failure_weight: NonNegativeFloat = 0.5  #: The policy's weight for a pair of two failures
 

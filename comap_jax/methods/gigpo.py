@@ -9,6 +9,8 @@ from comap_jax.methods.grpo import Grpo, RlConfig, Rollout, standardised
 
 
 class GigpoConfig(RlConfig):
+    """GRPO's settings, and those of the advantage among steps taken from the same state."""
+
     discount: PositiveFraction = 0.95  #: Discount per step
     episode_weight: NonNegativeFloat = 1.0  #: Weight of the episode's advantage beside the step's
     same_state: PositiveFraction = 1.0  #: Similarity from which two observations are one state

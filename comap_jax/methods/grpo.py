@@ -41,6 +41,8 @@ _GroupSize = Annotated[int, msgspec.Meta(ge=2, description="a whole number, 2 or
 
 
 class RlConfig(FitConfig):
+    """The schedule of on-policy play in groups, and the clipping and KL penalty of its loss."""
+
     epochs: PositiveInt = 1  #: Passes over an iteration's episodes
     batch_size: PositiveInt = 256  #: Decision steps per update
     learning_rate: PositiveFloat = 1e-6  #: Peak learning rate
@@ -89,6 +91,8 @@ class GrpoLoss:
 
 
 class Rollout(NamedTuple):
+    """One training episode of a group, with the scores of any predictions made in it."""
+
     episode: Episode
     matches: Sequence[Sequence[float]] = ()
     """For each step, how like the real observations its predicted ones were, if any were made."""

@@ -19,6 +19,8 @@ from comap_jax.core.warm_start import fit_policy
 
 
 class SecondLookAgent(Agent):
+    """An agent that imagines each draft's outcome, reflects, and takes any revised action."""
+
     def act(self, history: History) -> Program[Decision]:
         assert self.world_model and self.reflector
         draft = yield from self.policy.sample(history)
@@ -32,6 +34,8 @@ class SecondLookAgent(Agent):
 
 
 class ImagineAndActConfig(Section):
+    """The choice between a frozen policy and one that is fine-tuned on demonstrations first."""
+
     sft: bool = False  #: The policy first imitates the demonstrations
 
 

@@ -41,12 +41,16 @@ _ANSWER_TOKENS = 8
 
 
 class ItpIConfig(Section):
+    """The limits on a forecast's steps and tokens, and on the reply that follows it."""
+
     max_horizon: PositiveInt = 5  #: Most steps of a forecast
     forecast_tokens: PositiveInt = 256  #: Most tokens of a forecast
     reply_tokens: PositiveInt = 256  #: Most tokens of the reflection and the action after it
 
 
 class Forecast(NamedTuple):
+    """The imagined steps that the policy reads before it acts, with their first draft, if any."""
+
     tokens: Tokens = ()
     draft: Response | None = None
     imagined: Tokens | None = None
@@ -55,6 +59,8 @@ class Forecast(NamedTuple):
 
 @dataclasses.dataclass(kw_only=True)
 class ForecastAgent(Agent):
+    """An agent that asks its policy how far to look ahead, imagines that far, and then acts."""
+
     settings: ItpIConfig
 
     def act(self, history: History) -> Program[Decision]:

@@ -36,6 +36,8 @@ from comap_jax.methods.sft import Sft
 
 
 class IwmConfig(FitConfig):
+    """The number of alternatives to each expert action, and the training on their outcomes."""
+
     epochs: PositiveInt = 2  #: Passes over the outcomes; imitation follows `warm_start.policy`
     learning_rate: PositiveFloat = 1e-5  #: Peak learning rate
     branches: PositiveInt = 8  #: Other actions that are tried in each of the expert's states

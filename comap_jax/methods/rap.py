@@ -50,6 +50,8 @@ class Node:
 
 
 class RapConfig(Section):
+    """The size of the tree search, its sampling, and the weights of its rewards."""
+
     simulations: PositiveInt = 32  #: Paths searched before each step
     depth: PositiveInt = 6  #: Imagined steps in a path
     actions: PositiveInt = 8  #: Different actions wanted at a node
@@ -81,6 +83,8 @@ class Rap(ImaginingMethod):
 
 @dataclasses.dataclass(kw_only=True)
 class RapAgent(Agent):
+    """An agent that picks each action by Monte Carlo tree search over imagined states."""
+
     settings: RapConfig
     goal: Set[str]
     is_served: bool

@@ -31,6 +31,8 @@ _REVIEW = (
 
 
 class ReflexionConfig(Section):
+    """The limits on a task's trials, and on the notes that are carried between them."""
+
     trials: PositiveInt = 12  #: Most trials of a task
     notes: PositiveInt = 3  #: Latest notes that a trial is shown
     note_tokens: PositiveInt = 256  #: Most tokens of a note
@@ -38,6 +40,8 @@ class ReflexionConfig(Section):
 
 
 class Retries(NamedTuple):
+    """The last trial of a task, and the reflections that were written on the way to it."""
+
     last: Episode
     notes: list[str]
     """One for each earlier trial."""

@@ -27,6 +27,8 @@ from comap_jax.data.tasks import seed_of
 
 
 class SelfImitationConfig(FitConfig):
+    """The amount of play that each round adds, and of imitation of the buffer after it."""
+
     epochs: PositiveInt = 1  #: Passes over the buffer in each round
     rounds: NonNegativeInt = 4  #: Rounds of play and imitation
     steps: NonNegativeInt = 20_000  #: Real steps that a round adds; 0 only imitates on

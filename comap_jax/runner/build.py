@@ -34,6 +34,8 @@ _CHECKED_SLOW_TASKS = 4
 
 
 class Built(NamedTuple):
+    """A method that is ready to run, with its initial weights and its tokenizer."""
+
     method: Method
     params: RoleParams
     """Every role, untrained."""

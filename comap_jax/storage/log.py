@@ -17,6 +17,8 @@ PAUSE_SECONDS = 1.0
 
 
 class FileLog:
+    """A growing file on a local disk, appended to in place and synced on a flush."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 
@@ -40,6 +42,8 @@ class FileLog:
 
 
 class BucketLog:
+    """A growing object in a bucket, appended to in memory and uploaded whole on a flush."""
+
     def __init__(self, path: Location) -> None:
         self._path = path
         self._contents: bytearray | None = None  # The writer's copy, from its first change on.

@@ -51,6 +51,8 @@ DIVERGENCES = {"forward_kl": forward_kl, "reverse_kl": reverse_kl, "jensen_shann
 
 
 class Choosing(NamedTuple):
+    """The loss terms of a choice among a few tokens, each a weighted mean over the targets."""
+
     nll: Scalar
     policy_gradient: Scalar
     entropy: Scalar

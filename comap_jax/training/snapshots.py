@@ -18,6 +18,8 @@ from comap_jax.workdir import FORMAT_VERSION
 
 
 class TrainState(NamedTuple):
+    """What a phase of training resumes from: the weights, any teacher, and the optimizer."""
+
     weights: Params
     teacher: Params | None
     optimizer: optax.OptState | None

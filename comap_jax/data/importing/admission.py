@@ -24,6 +24,8 @@ _OPENINGS_COMPARED = 3
 
 
 class Admitted(NamedTuple):
+    """The stored episodes that a run may learn from, with counts of what was kept and left out."""
+
     episodes: list[Episode]
     counts: dict[str, Any]
     """For a run's results: episodes `trained_on`, those `not_imitated`, and those `left_out`."""

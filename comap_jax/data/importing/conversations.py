@@ -46,6 +46,8 @@ class _Part(msgspec.Struct):
 
 
 class Conversation(NamedTuple):
+    """A chat transcript as a first observation and moves, with the names of what was not read."""
+
     opening: str | None
     moves: list[Move]
     unread: set[str]

@@ -179,6 +179,8 @@ class _Stated(Format):
 
 
 class Alfworld(_Stated):
+    """The format of ALFWorld records, which name a game by its trial's folder, or by its goal."""
+
     pattern = re.compile(r"Your task is to: (.*)")
     _TRIAL = re.compile(r"(?<![a-z_])([a-z_]+-[^/\\]{1,255}?)[/\\_](trial_[^/\\]+)")
     _PUT = re.compile(r"put \w+ \d+ in/on \w+ \d+|move \w+ \d+ to \w+ \d+")
@@ -211,6 +213,8 @@ class Alfworld(_Stated):
 
 
 class WebShop(_Stated):
+    """The format of WebShop records, which name a goal by its position, or by its instruction."""
+
     # The price limit is left out: the benchmark draws it anew in every process.
     pattern = re.compile(
         r"Instruction:\s*+(?:\[SEP\]\s*+)?(.*?\S)(?:\s*, and price lower than [\d.]+ dollars)?"
@@ -225,6 +229,8 @@ class WebShop(_Stated):
 
 
 class ScienceWorld(_Stated):
+    """The format of ScienceWorld records, with ETO's and AgentTraj's numbering of the tasks."""
+
     pattern = re.compile(r"Your task is to .*")
     _TYPES_SEARCHED = 3
 
@@ -263,6 +269,8 @@ class ScienceWorld(_Stated):
 
 
 class ServedAlfworld(Alfworld):
+    """The format of ALFWorld records, matched against the games of an AgentGym server."""
+
     def named(self, keys: Keys) -> list[str]:
         """A game that the server does not name is found by its goal."""
         with contextlib.suppress(BadRecord):

@@ -24,6 +24,8 @@ _SHOWN_IN_FULL = 10
 
 
 class Good(NamedTuple):
+    """A record that passed verification, with its episode and the split of its task."""
+
     entry: Entry
     replay: Replay
     split: str
@@ -31,6 +33,8 @@ class Good(NamedTuple):
 
 
 class Bad(NamedTuple):
+    """A record that could not be read or verified, with the reason."""
+
     entry: Entry
     fault: str
 
@@ -40,6 +44,8 @@ class Bad(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Imported:
+    """The outcome of an import: every record of the source, as either good or bad."""
+
     good: list[Good]
     bad: list[Bad]
 

@@ -29,6 +29,8 @@ class Keys(msgspec.Struct):
 
 @dataclasses.dataclass(frozen=True)
 class Record:
+    """What one entry of a source says was played: the task's keys, the moves and the outcome."""
+
     keys: Keys
     opening: str | None
     moves: list[Move]

@@ -16,6 +16,8 @@ _REWARD_TOLERANCE = 0.01  # Files round their rewards.
 
 
 class Replay(NamedTuple):
+    """The episode that a record's actions really give, and how far it is from the record."""
+
     episode: Episode
     distance: int = 0
     """In words, between the texts of the record and the true ones."""

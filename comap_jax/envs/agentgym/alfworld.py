@@ -55,6 +55,8 @@ class _Game(ServedGame):
 
 
 class ServedAlfworld(Served):
+    """ALFWorld's household tasks, played over HTTP on an AgentGym server."""
+
     name = "agentgym/alfworld"
     max_steps = 30
     workers = 1  # The server's games share TextWorld's global parsers.

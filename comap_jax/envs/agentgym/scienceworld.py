@@ -84,6 +84,8 @@ class _Game(ServedGame):
 
 
 class ServedScienceWorld(Served):
+    """ScienceWorld's experiments, played over HTTP on an AgentGym server."""
+
     name = "agentgym/scienceworld"
     max_steps = 30
     # The server loads no simplifications: there is no teleporting, and doors start closed.

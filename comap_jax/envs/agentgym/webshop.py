@@ -45,6 +45,8 @@ class _Game(ServedGame):
 
 
 class ServedWebShop(Served):
+    """WebShop's shopping tasks, played over HTTP on an AgentGym server."""
+
     name = "agentgym/webshop"
     max_steps = 10
     instruction, pieces, success_means = WebShop.instruction, WebShop.pieces, WebShop.success_means

@@ -79,6 +79,8 @@ class SlipperyGame(PuzzleGame):
 
 
 class FrozenLake(Puzzle):
+    """A grid puzzle: cross the ice, which may be slippery, to the goal and avoid the holes."""
+
     name = "frozenlake"
     instruction = (
         "You are crossing a frozen lake, and see it after each move. P is you, _ is ice, O a hole "

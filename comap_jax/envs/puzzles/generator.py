@@ -33,6 +33,8 @@ class Recipe(NamedTuple):
 
 
 class Level(NamedTuple):
+    """A solvable starting board, with the fewest moves that win it."""
+
     board: Board
     moves: int
     """The length of its shortest solution."""

@@ -33,6 +33,8 @@ def push(board: Board, move: str) -> Board:
 
 
 class Sokoban(Puzzle):
+    """A grid puzzle: push every box onto a target, with no way to pull one back."""
+
     name = "sokoban"
     success_means = "every box was on a target"
     instruction = (

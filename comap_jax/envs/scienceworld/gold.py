@@ -17,6 +17,8 @@ FORMAT_VERSION = 1
 
 
 class GoldStep(NamedTuple):
+    """One action of a gold path, with the place where it is taken and the simulator's reply."""
+
     place: str
     """Where the action is taken."""
     action: str
@@ -30,6 +32,8 @@ class _Stored(msgspec.Struct):
 
 
 class GoldPaths:
+    """A disk cache of the simulator's own solution to each task, generated on first use."""
+
     def __init__(self, pool: Pool) -> None:
         from scienceworld.version import __version__
 

@@ -48,6 +48,8 @@ _TUNING_ONE_IN = 11  # A prime, since variations cycle through colours, rooms an
 
 
 class Task(NamedTuple):
+    """One variation of a type of task, written as `name/variation`."""
+
     name: str
     variation: int
 

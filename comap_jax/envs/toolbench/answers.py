@@ -28,6 +28,8 @@ _FINISH_SCHEMA = {
 
 @dataclasses.dataclass(frozen=True)
 class Attempt:
+    """An episode with its task, read as tool calls and a final answer for scoring."""
+
     task: Task
     episode: Played
 

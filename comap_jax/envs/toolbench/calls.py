@@ -21,6 +21,8 @@ _UNREADABLE = ValueError, TypeError, SyntaxError, RecursionError, MemoryError, O
 
 
 class Call(NamedTuple):
+    """An action as parsed: the name of a function, and its arguments."""
+
     name: str
     arguments: dict[str, Any] | None
     """None if they cannot be read."""

@@ -22,6 +22,8 @@ LEAD_IN = re.compile(
 
 
 class Parameter(msgspec.Struct):
+    """One argument of an API, as the benchmark's files describe it."""
+
     name: str
     type: str | None = None
     description: str | None = None

@@ -37,12 +37,16 @@ unsure: even the calls do not settle it."""
 
 
 class Label(NamedTuple):
+    """One verdict on whether an attempt solved its query, with the reason given."""
+
     verdict: str | None
     """None if the judge failed."""
     reason: str
 
 
 class Judge:
+    """A chat model that grades attempts by their answers, and by their calls where it is unsure."""
+
     def __init__(self, chat: ChatServer, repeats: int, workers: int) -> None:
         self.chat, self.repeats, self._workers = chat, repeats, workers
 

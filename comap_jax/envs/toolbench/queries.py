@@ -26,6 +26,8 @@ _PLACES = "solvable_queries/test_instruction", "test_instruction", "."
 
 @dataclasses.dataclass(frozen=True)
 class Task:
+    """A user's query, with the functions on offer and any recorded solution."""
+
     query: str
     functions: tuple[functions.Function, ...]
     relevant: frozenset[str]

@@ -21,6 +21,8 @@ _NO_CAP = 1_000_000.0
 
 
 class Goal(NamedTuple):
+    """A shopping instruction, with the attributes, options and price that a purchase must meet."""
+
     row: int
     """Of the product that it was written for."""
     instruction: str

@@ -16,6 +16,8 @@ _ASIN_LENGTH = 10
 
 
 class Product(msgspec.Struct, frozen=True, array_like=True):
+    """One item of the catalogue: what its pages show, and what goals and rewards are based on."""
+
     asin: str
     title: str
     description: str

@@ -12,6 +12,8 @@ from comap_jax.envs.webshop.products import Product
 
 @dataclasses.dataclass(frozen=True)
 class Shop:
+    """The catalogue and prices that all games share, with the reward for a purchase."""
+
     catalogue: Catalogue
     prices: Sequence[float]
     nouns: Nouns

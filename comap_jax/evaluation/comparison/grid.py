@@ -57,6 +57,8 @@ class Cell:
 
 @dataclasses.dataclass(frozen=True)
 class Column:
+    """One split of one environment, with a cell for each row that was evaluated on it."""
+
     env: str
     split: str
     tasks: int
@@ -66,6 +68,8 @@ class Column:
 
 
 class Comparison(NamedTuple):
+    """A grid of results, with methods as rows and splits as columns, and the notes on it."""
+
     rows: list[Row]
     columns: list[Column]
     notes: list[str]

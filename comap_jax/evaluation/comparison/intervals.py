@@ -18,6 +18,8 @@ Outcomes = Float[np.ndarray, "seeds tasks"]
 
 
 class Estimate(NamedTuple):
+    """A success rate, or a difference of two, with the ends of its 95% interval."""
+
     mean: float
     low: float
     high: float

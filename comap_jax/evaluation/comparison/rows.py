@@ -13,6 +13,8 @@ Changes = tuple[tuple[str, Any], ...]
 
 
 class Row(NamedTuple):
+    """A method and model, under the label that tells their runs from the others."""
+
     label: str
     method: str
     """With its ablations."""
@@ -20,6 +22,8 @@ class Row(NamedTuple):
 
 
 class Naming(NamedTuple):
+    """The assignment of runs to labelled rows, with notes for the reader."""
+
     rows: dict[tuple[Run, str], Row]
     """Of each run on each split, in the order in which rows are shown."""
     notes: list[str]

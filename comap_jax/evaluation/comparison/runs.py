@@ -34,12 +34,16 @@ class Played(NamedTuple):
 
 
 class Evaluation(NamedTuple):
+    """A run's results on one split: the summary record, and each task's outcome."""
+
     record: Record
     by_task: dict[str, Played]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Run:
+    """What a comparison needs of one run: its settings, costs, evaluations and curves."""
+
     path: str
     env: str
     seed: int
@@ -60,6 +64,8 @@ class Run:
 
 
 class Found(NamedTuple):
+    """The runs in some folders: those that can be compared, and those that are unfinished."""
+
     runs: list[Run]
     unfinished: list[str]
 

@@ -34,6 +34,8 @@ Entries = dict[str, dict[Heading, str]]
 
 
 class Table(NamedTuple):
+    """A titled grid of formatted cells, keyed by each row's label."""
+
     title: str
     headings: list[Heading]
     rows: dict[str, list[str]]

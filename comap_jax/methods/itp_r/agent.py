@@ -40,6 +40,8 @@ _Digit = Annotated[int, msgspec.Meta(ge=1, le=9, description="a whole number fro
 
 
 class ItpRConfig(Section):
+    """The horizon's limit and cost, and the settings of the warm-up and the actor-critic."""
+
     max_horizon: _Digit = 5  #: Most steps that are imagined
     horizon_cost: NonNegativeFloat = 0.2  #: Cost of each imagined step, in labels and in rewards
     horizon_weight: NonNegativeFloat = 0.5  #: Weight of the horizon's cross-entropy in the warm-up
@@ -55,6 +57,8 @@ class ItpRConfig(Section):
 
 
 class Plan(NamedTuple):
+    """The lookahead of one decision: how many steps were imagined, and where they led."""
+
     horizon: int
     foresight: Tokens
     """The state imagined `horizon` steps ahead. At 0 it is empty: the prompt ends with it."""
@@ -72,6 +76,8 @@ class Move(NamedTuple):
 
 
 class Rollout(NamedTuple):
+    """One episode of actor-critic training, with the value that bootstraps its returns."""
+
     moves: list[Move]
     last_value: float
     """Of the state after the last move: 0, unless the step limit ended the episode."""

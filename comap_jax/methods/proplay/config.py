@@ -5,6 +5,8 @@ from comap_jax.schema import HubIdOrFolder
 
 
 class ProPlayConfig(Section):
+    """The switches, similarity thresholds and token budgets of ProPlay's memory."""
+
     graph: bool = True  #: Induce procedures; else plans come from the task and the failures alone
     transitions: bool = True  #: Record which procedure follows which
     reliability: bool = True  #: Rate each transition for the task; else only its uses are shown

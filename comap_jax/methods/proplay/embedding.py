@@ -39,6 +39,8 @@ def dot(a: Vector, b: Vector) -> float:
 
 
 class Embedder(Protocol):
+    """A function from a text to a unit vector, for comparing texts by their cosine."""
+
     fingerprint: str
     """Vectors can be compared only if their embedders have the same one."""
     revision: str | None

@@ -19,6 +19,8 @@ class Procedure(msgspec.Struct, frozen=True):
 
 
 class Edge(msgspec.Struct):
+    """A transition from one procedure to the next, with its uses and the rewards that it earned."""
+
     source: int
     target: int
     count: int

@@ -27,6 +27,8 @@ from comap_jax.methods.proplay.prompts import Prompts, spell_plan
 
 
 class Attempt(NamedTuple):
+    """One played task, with its summary and the plan that was made for it beforehand."""
+
     episode: Episode
     summary: summaries.Summary
     plan: list[Procedure]

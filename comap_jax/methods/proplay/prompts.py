@@ -44,6 +44,8 @@ _GAP, _OMITTED = "\n\n", " ... "
 
 @dataclasses.dataclass(frozen=True)
 class Prompts:
+    """The builder of the prompts for planning, advice and induction, within their token budgets."""
+
     builder: PromptBuilder
     settings: ProPlayConfig
     """The config's `proplay` section."""

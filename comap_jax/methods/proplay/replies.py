@@ -14,6 +14,8 @@ _BETWEEN_NAMES = re.compile(r"->|[→;,\n]")
 
 
 class Entry(NamedTuple):
+    """A plan's step or a library's procedure, as the model wrote it."""
+
     name: str
     body: str
 

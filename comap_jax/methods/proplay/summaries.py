@@ -12,6 +12,8 @@ _GRACE = 5  # Steps after the last gain that do not count as failed.
 
 
 class Summary(msgspec.Struct):
+    """An episode as it is remembered: its goal and reward, and which actions helped or failed."""
+
     goal: str
     vector: Vector
     """Of the goal."""

@@ -57,6 +57,8 @@ _FIELD = re.compile(r"^[\W\d]*(type|explanation|step|lesson|query)\W*:[\s*]*(.*\
 
 @dataclasses.dataclass(frozen=True)
 class Analyst:
+    """What diagnoses a lost episode and retrieves similar failures, by the model or by rule."""
+
     prompts: PromptBuilder
     settings: RoleAgentConfig
 

@@ -6,6 +6,8 @@ from comap_jax.core import Fraction, NonNegativeInt, PositiveInt, Section
 
 
 class RoleAgentConfig(Section):
+    """The settings of state prediction, failure analysis, and the revisiting of failed tasks."""
+
     #: Observations predicted after each action; 0 turns that off; else 5% of the step limit
     horizon: NonNegativeInt | None = None
     analysis: Literal["model", "rule", "off"] = "model"  #: What analyses the failures

@@ -24,12 +24,16 @@ class Failure(NamedTuple):
 
 
 class Finding(NamedTuple):
+    """The diagnosis of one lost episode, with the tasks that were retrieved for it."""
+
     failure: Failure
     alike: list[str]
     """Other tasks that failed for the same cause."""
 
 
 class Curriculum(NamedTuple):
+    """The latest failures, and the decaying priorities by which tasks are drawn again."""
+
     failures: list[Failure]
     """Oldest first."""
     priorities: dict[str, float]

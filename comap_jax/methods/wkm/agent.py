@@ -37,6 +37,8 @@ class Advised(PromptBuilder):
 
 @dataclasses.dataclass(kw_only=True)
 class KnowledgeAgent(Agent):
+    """An agent that reads task knowledge, and weighs verbs by retrieved state knowledge."""
+
     settings: WkmConfig
     index: Index
     gamma: float

@@ -31,6 +31,8 @@ _WRITE_SUMMARY = (
 
 
 class WkmConfig(FitConfig):
+    """The settings for writing, learning and retrieving task and state knowledge."""
+
     learning_rate: PositiveFloat = 1e-4  #: Peak learning rate, of both models
     writer: Literal["model", "rule"] = "model"  #: What writes the knowledge
     #: The agent's share in choosing a verb; else 0.4 in rooms, 0.7 in ScienceWorld, and 0.5

@@ -23,6 +23,8 @@ _GIB = 2**30
 
 
 class Share(NamedTuple):
+    """A count out of a total, shown as a percentage with both numbers."""
+
     part: int
     whole: int
 

@@ -51,6 +51,8 @@ class Work(NamedTuple):
 
 @dataclasses.dataclass
 class Measurements:
+    """What a trial gathers as it runs: timings, amounts of work, first losses and replies."""
+
     compilation: Compilation
     rates: dict[str, float] = dataclasses.field(default_factory=dict)
     """The seconds of one decision step, by phase."""

@@ -22,6 +22,8 @@ _FOR_A_VOCABULARY = 1000  # With fewer, a preset would have to spell out common 
 
 
 class Trial(NamedTuple):
+    """A short run of a method's stages, from which the findings and the projection are drawn."""
+
     prompts: PromptBuilder
     demonstrations: Sequence[Episode]
     episodes: list[Episode]

@@ -32,6 +32,8 @@ WITHOUT_A_TPU = {
 
 
 class Chip(NamedTuple):
+    """A generation of TPU: its memory, its layout on hosts, and how to compile for it."""
+
     gib: float
     """What the compiler lets a program use."""
     host: str

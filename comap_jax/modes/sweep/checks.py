@@ -27,6 +27,8 @@ class Inputs(NamedTuple):
 
 
 class Checked(NamedTuple):
+    """A sweep's run that has passed its checks, with its folder and what it will read."""
+
     name: str
     config: Config
     workdir: Workdir

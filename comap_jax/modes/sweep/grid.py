@@ -35,6 +35,8 @@ class Sweep(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Planned(NamedTuple):
+    """One run of a sweep: an environment, a method and a seed, with the resolved config."""
+
     environment: str
     method: str
     config: Config
