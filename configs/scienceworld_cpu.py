@@ -20,9 +20,10 @@ def get_config() -> ConfigDict:
     config.warm_start.policy.update(epochs=12, batch_size=24)
     config.warm_start.update(state_weight=0.3)
     config.reflection_init.update(episodes=32, demonstrations=400)
-    config.rounds.update(count=1, episodes=48, demonstrations=400, labels="hindsight")
+    config.rounds.update(count=1, episodes=48, demonstrations=400, labels="gate")
+    # Muon's steps do not shrink with the gradient, so a higher rate only shakes a fitted policy.
     for phase in config.reflection_init.policy, config.rounds.policy:
-        phase.learning_rate = 0.001
+        phase.learning_rate = 0.0002
     config.reflexion.repeats = 12  # Waiting, with the same reply each time, is good play here.
 
     config.optimizer.weight_decay = 0.05

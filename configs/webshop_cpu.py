@@ -25,6 +25,8 @@ def get_config() -> ConfigDict:
     config.warm_start.update(state_weight=0.3, rollouts=300)
     config.warm_start.policy.batch_size = 24
     config.reflection_init.update(episodes=300, demonstrations=600)
-    config.rounds.update(count=2, episodes=300, demonstrations=600)
+    config.rounds.update(count=2, episodes=300, demonstrations=600, labels="gate")
+    for phase in config.reflection_init.policy, config.rounds.policy:
+        phase.learning_rate = 0.0002  # As in scienceworld_cpu, and for the same reason.
     config.eval.splits = ("test",)
     return config

@@ -7,6 +7,7 @@ import pytest
 from comap_jax.config import resolve
 from comap_jax.configs import alfworld_qwen3_4b, alfworld_qwen3_8b
 from comap_jax.main import main
+from comap_jax.modes.sweep import grid
 from comap_jax.types import flatten
 from tests.checkpoints import save_random_qwen3
 from tests.runs import results
