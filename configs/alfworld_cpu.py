@@ -1,4 +1,4 @@
-"""The paper's COMAP on the real ALFWorld games, from scratch, on two cores."""
+"""COMAP on the real ALFWorld games, from scratch, on two cores."""
 
 from ml_collections import ConfigDict
 
@@ -14,6 +14,7 @@ def get_config() -> ConfigDict:
 
     config.method.update(alpha=1.0, beta=0.01, tau_p=0.5, state_tail_weight=0.2)
     config.method.update(distill_share=0.5, hint_share=0.2, hint_weight=0.3)
+    config.method.own_reflector = True  # So small a policy drafts worse once it learns to reflect.
 
     config.warm_start.update(state_weight=1.0, rollouts=200, rehearsals=600)
     config.warm_start.policy.update(epochs=10, batch_size=64, learning_rate=0.005)

@@ -45,6 +45,8 @@ class Policy:
     """Worked examples and notes, which it reads before the task."""
     on_policy: bool = False
     """Whether to take every sample as it is, with its log-probabilities at `temperature`."""
+    role: str = POLICY
+    """Whose weights answer."""
 
     def sample(self, history: History) -> Program[Response]:
         """Samples the next action."""
@@ -76,7 +78,7 @@ class Policy:
             _, forced = heapq.heappop(untried)
             purpose = "" if forced else DRAFTS
             reply = yield Generate(
-                POLICY, prompt, limit, forced=forced, alternatives=count, purpose=purpose
+                self.role, prompt, limit, forced=forced, alternatives=count, purpose=purpose
             )
             response = self.read(reply)
             start = self.prompts.action_slice(reply.tokens).start if start is None else start
@@ -102,7 +104,7 @@ class Policy:
 
     def request(self, prompt: Tokens, max_tokens: int, **options: Any) -> Generate:
         """Returns a request to the policy's role, with its sampling settings."""
-        return Generate(POLICY, prompt, max_tokens, self.temperature, self.top_p, **options)
+        return Generate(self.role, prompt, max_tokens, self.temperature, self.top_p, **options)
 
     def read(self, reply: Reply) -> Response:
         """Returns the action and the thought in a reply, with its log-probabilities."""

@@ -6,6 +6,7 @@
 from typing import Any
 
 _COMAP = {
+    "method.own_reflector": False,
     **{"method.name": "comap", "warm_start.rollouts": 64, "warm_start.world_model.epochs": 2},
     **{"reflection_init.episodes": 100, "reflection_init.demonstrations": 300},
     **{"rounds.episodes": 64, "rounds.demonstrations": 300, "rounds.rehearsals": 100},
@@ -20,17 +21,22 @@ _ROWS: dict[str, dict[str, Any]] = {
     },
     "comap": _COMAP,
     "comap_release": {**_COMAP, "rounds.labels": "success"},
+    "comap_own_reflector": {**_COMAP, "method.own_reflector": True},
 }
 
 
 def get_sweep() -> dict[str, Any]:
     settings = {f"{key}@{name}": x for name, row in _ROWS.items() for key, x in row.items()}
     shared = {"data.episodes": 300, "warm_start.policy.epochs": 40, "train.rows": 1}
-    splits = "tuning", "valid_seen", "valid_unseen"
     return {
         "environments": {"alfworld": "alfworld_cpu"},
         "methods": list(_ROWS),
         "seeds": [0, 1, 2],
-        "settings": {**shared, **settings, "eval.splits": splits, "eval.best": False},
-        "starts": {"imitation": "warm_start", "comap": "warm_start", "comap_release": "comap"},
+        "settings": {**shared, **settings, "eval.best": False},
+        "starts": {
+            "imitation": "warm_start",
+            "comap": "warm_start",
+            "comap_release": "comap",
+            "comap_own_reflector": "warm_start",
+        },
     }

@@ -15,7 +15,7 @@ from comap_jax.core import (
 )
 from comap_jax.core.agent import FORECAST, REFLECTIONS, Reflection
 
-TEACHER = "teacher"
+TEACHER, REFLECTOR = "teacher", "reflector"
 HINT, RESTATE = "The true result is:\n", "\nIn other words:\n"
 _EXPLAIN = (
     "\nSay in one line whether that helps with the task. Then repeat your command, unless it is "

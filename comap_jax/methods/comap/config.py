@@ -49,6 +49,7 @@ class ComapConfig(MethodConfig):
     hint_share: Fraction = 0.1  #: Share of transitions that are also learned in teacher mode
     hint_weight: NonNegativeFloat = 0.1  #: Weight of that teacher-mode loss
     state_tail_weight: NonNegativeFloat = 1.0  #: Weight of a state's tokens after its first
+    own_reflector: bool = False  #: A copy of the policy reflects, so drafts learn only to act
     rationale: bool | None = None  #: Reflection writes its reasons; else unless from scratch
     reflection_thoughts: bool = False  #: Without a rationale, its targets keep their thought
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+from collections.abc import Sequence
 from typing import ClassVar
 
 from comap_jax.core import (
@@ -175,3 +176,9 @@ class ComapExamples(ExampleBuilder):
         """Returns each outcome's first token, which is enough to tell whether the action worked."""
         states = [self.state(history, action.tokens, outcome) for action, outcome in probes]
         return [state._replace(target=state.target[:1]) for state in states]
+
+
+def drafting_only(episode: Sequence[StepExamples]) -> list[StepExamples]:
+    """Returns an episode's examples without those of reflection."""
+    steps = ([e for e in step if e.term in ("imitation", "own_action")] for step in episode)
+    return list(filter(None, steps))

@@ -1,5 +1,6 @@
 """How the policy and the world model learn: warm start, reflection initialisation, rounds."""
 
+import dataclasses
 import functools
 import random
 import sys
@@ -38,6 +39,7 @@ from comap_jax.data.tasks import draw_tasks
 from comap_jax.methods.comap import evaluation
 from comap_jax.methods.comap.agent import (
     HINT,
+    REFLECTOR,
     RESTATE,
     TEACHER,
     ComapAgent,
@@ -48,7 +50,13 @@ from comap_jax.methods.comap.agent import (
 from comap_jax.methods.comap.config import ABLATIONS, SECTIONS, settings_of
 from comap_jax.methods.comap.extensions import calibration, probes, relabelling
 from comap_jax.methods.comap.labels import ReturnLabeller
-from comap_jax.methods.comap.losses import ComapExamples, JointLoss, PolicyLoss, WorldModelLoss
+from comap_jax.methods.comap.losses import (
+    ComapExamples,
+    JointLoss,
+    PolicyLoss,
+    WorldModelLoss,
+    drafting_only,
+)
 from comap_jax.methods.comap.rollouts import Collector, Rollout
 from comap_jax.workdir import Workdir
 
@@ -123,8 +131,7 @@ class Comap(Method):
         data += (examples.labelled(Episode.from_json(e)) for e in self.memory.get("_labelled", ()))
         shown = self._some_demonstrations(rounds.demonstrations * settings.imitates_in_rounds)
         data += map(examples.actions, shown)
-        loss = self.losses(self.config)[POLICY].loss
-        return {POLICY: self.harness.fit("policy", params[POLICY], data, loss, rounds.policy)}
+        return self._fit_policy(params, data, rounds.policy)
 
     def warm_start(self, params: RoleParams) -> RoleParams:
         """The policy imitates demonstrations. The world model learns those and its rollouts."""
@@ -148,7 +155,8 @@ class Comap(Method):
             data, fit = self._warm_start_data(episodes, settings.world_model, False, True)
             loss = JointLoss(1.0, method.hint_weight)
             world = h.fit("world_model", policy if settings.joint else world, data, loss, fit)
-        return {POLICY: policy, WORLD_MODEL: world, TEACHER: world}
+        weights = {POLICY: policy, WORLD_MODEL: world, TEACHER: world, REFLECTOR: policy}
+        return {role: weights[role] for role in self.roles(self.config)}
 
     def reflection_init(self, params: RoleParams) -> RoleParams:
         """The policy learns to reflect, from the returns of its drafts and the expert's actions."""
@@ -167,10 +175,10 @@ class Comap(Method):
         rate = metrics.mean(bool(step.revised) for e in episodes for step in e.steps)
         h.log({"phase": "experience", "revise_label_rate": rate or 0.0})
 
-        examples, loss = self.new_examples(), self.losses(self.config)[POLICY].loss
+        examples = self.new_examples()
         data = [examples.labelled(episode, imitate=True) for episode in episodes]
         data += map(examples.actions, self._some_demonstrations(settings.demonstrations))
-        return params | {POLICY: h.fit("policy", params[POLICY], data, loss, settings.policy)}
+        return params | self._fit_policy(params, data, settings.policy)
 
     def calibration(self, params: RoleParams) -> RoleParams:
         """The weights stay. The gate gets the thresholds that are worth most on `tuning` tasks."""
@@ -243,11 +251,11 @@ class Comap(Method):
 
     @classmethod
     def roles(cls, config: Config) -> tuple[str, ...]:
-        return POLICY, WORLD_MODEL, TEACHER
+        return POLICY, WORLD_MODEL, TEACHER, *_reflectors(config)
 
     @classmethod
     def acting_roles(cls, config: Config) -> tuple[str, ...]:
-        return POLICY, WORLD_MODEL
+        return POLICY, WORLD_MODEL, *_reflectors(config)
 
     @classmethod
     def losses(cls, config: Config) -> dict[str, RoleLoss]:
@@ -256,7 +264,8 @@ class Comap(Method):
             method.hint_weight, settings.eta, method.divergence, settings.state_weight
         )
         policy = PolicyLoss(method.alpha, method.beta, method.ref_weight)
-        return {WORLD_MODEL: RoleLoss(world, has_teacher=True), POLICY: RoleLoss(policy)}
+        policies = dict.fromkeys((POLICY, *_reflectors(config)), RoleLoss(policy))
+        return {WORLD_MODEL: RoleLoss(world, has_teacher=True), **policies}
 
     @classmethod
     def describe(cls, config: Config) -> Record:
@@ -295,6 +304,8 @@ class Comap(Method):
         if source.stage == "calibration":  # It changed no weight, and this run has its own gate.
             source = source._replace(stage=source.plan.stages[-2])
         start = super().init_from(config, source)
+        if source.stage != "warm_start" and set(source.plan.roles) != set(cls.roles(config)):
+            raise UserError("init_from and this config differ in method.own_reflector.")
         for key in ("rounds.labels", "rounds.judge") * source.stage.startswith("round_"):
             if (theirs := source.config[key]) != (ours := config.values[key]):
                 raise UserError(f"init_from has {key} = {theirs!r}, not {ours!r}.")
@@ -329,7 +340,21 @@ class Comap(Method):
         )
         return ComapExamples(self.prompts, self.settings, reflector, rng)
 
+    def _fit_policy(
+        self, params: RoleParams, data: Sequence[Sequence[StepExamples]], fit: FitConfig
+    ) -> RoleParams:
+        """Beside a reflector with its own weights, the policy learns only the terms of drafts."""
+        loss, by_role = self.losses(self.config)[POLICY].loss, {POLICY: data}
+        if self.settings.method.own_reflector:
+            by_role = {POLICY: list(filter(None, map(drafting_only, data))), REFLECTOR: data}
+        return {
+            role: self.harness.fit(role, params[role], examples, loss, fit)
+            for role, examples in by_role.items()
+        }
+
     def _reflector(self, policy: Policy) -> Reflector:
+        if self.settings.method.own_reflector:
+            policy = dataclasses.replace(policy, role=REFLECTOR)
         return (RationaleReflector if self.settings.writes_rationale else Reflector)(policy)
 
     def _warm_start_data(
@@ -345,6 +370,10 @@ class Comap(Method):
     def _some_demonstrations(self, count: int) -> list[Episode]:
         pool = self.harness.demonstrations
         return random.Random(self.harness.seed("rehearsed")).sample(pool, min(count, len(pool)))
+
+
+def _reflectors(config: Config) -> tuple[str, ...]:
+    return (REFLECTOR,) * settings_of(config).method.own_reflector
 
 
 def _stand_ins(config: Config, env: Environment, shown: Sequence[Episode]) -> dict[str, Episode]:

@@ -17,7 +17,7 @@ def text(tokens):
 
 
 def kind(request):
-    if request.role == "policy":
+    if request.role in ("policy", "reflector"):
         return "draft" if request.purpose == "drafts" else "reflect"
     return "teach" if request.role == TEACHER else "sample" if request.temperature else "imagine"
 
@@ -54,7 +54,12 @@ def one_round(*ablations, imagined="cell 0", taught="cell 0", p=0.1, start=0, **
     step = scripted.Step("right", "cell 1", **first_label, info={"draft_ids": says("left").tokens})
     if "no_reflection_init" not in ablations and "no_reflection" not in ablations:
         method.memory["_labelled"] = [scripted.Episode("t", True, 1, "cell 0", (step,)).to_json()]
-    params, backend = method.train_round(PARAMS), method.harness.backend
+    params, backend = (
+        method.train_round(
+            PARAMS | {"reflector": []} if "method.own_reflector" in overrides else PARAMS
+        ),
+        method.harness.backend,
+    )
     fits = {"policy" if fit.teacher is None else "world_model": fit for fit in backend.fits}
     examples = [e for fit in backend.fits for episode in fit.data for s in episode for e in s]
     return types.SimpleNamespace(

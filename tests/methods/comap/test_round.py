@@ -173,3 +173,14 @@ def test_no_world_model_warm_up(ablations, fits):
 def test_mistakes_are_named(values, message):
     with pytest.raises(UserError, match=message):
         resolve({"method": values})
+
+
+def test_with_its_own_reflector_the_policy_learns_only_to_draft():
+    seen = one_round(**{"method.own_reflector": True})
+    assert (seen.requests["draft"].role, seen.requests["reflect"].role) == ("policy", "reflector")
+    terms = [
+        {example.term for episode in fit.data for step in episode for example in step}
+        for fit in seen.method.harness.backend.fits
+    ]
+    assert terms == [WORLD, {"imitation"}, OFFLINE | ONLINE]
+    assert (seen.params["policy"], seen.params["reflector"]) == (["policy"], ["reflector"])
