@@ -1,1 +1,1 @@
-"""Turns the runs of the sweep `alfworld_study` into result files, and those into the manual."""
+"""Turns the runs of a study's sweep into result files, and those into the manual."""

@@ -1,5 +1,6 @@
 """The committed result files: of each run, all that the tables and the plot need."""
 
+import itertools
 import json
 import statistics
 from collections.abc import Iterable, Sequence
@@ -52,15 +53,9 @@ def _record(run: runs.Run) -> Record:
     }
 
 
-def _won(evaluation: runs.Evaluation) -> dict[str, str]:
-    """For the agent and its drafts alone, a 1 or 0 for each task, in the order of their ids."""
-    tasks = sorted(evaluation.by_task)
-    failed = {task for task in tasks if not evaluation.by_task[task].success}
-    drafts = evaluation.record.get("controls", {}).get("drafts", {}).get("failed", failed)
-    return {
-        way: "".join("0" if task in lost else "1" for task in tasks)
-        for way, lost in (("agent", failed), ("drafts", set(drafts)))
-    }
+def _won(evaluation: runs.Evaluation) -> str:
+    """A 1 or 0 for each task, in the order of their ids."""
+    return "".join(str(int(evaluation.by_task[t].success)) for t in sorted(evaluation.by_task))
 
 
 class Row:
@@ -78,10 +73,19 @@ class Row:
     def privileges(self) -> list[str]:
         return next(iter(self.records.values()))["privileges"]
 
-    def won(self, splits: Sequence[str], way: str = "agent", seeds: Iterable[int] = ()) -> Outcomes:
+    def won(self, splits: Sequence[str], seeds: Iterable[int] = ()) -> Outcomes:
         records = [self.records[seed] for seed in list(seeds) or self.records]
-        marks = ["".join(record["won"][split][way] for split in splits) for record in records]
+        marks = ["".join(record["won"][split] for split in splits) for record in records]
         return np.array([list(map(int, each)) for each in marks], float)
+
+    def drafts(self, splits: Sequence[str]) -> float:
+        """The last stage's success with no lookahead, over all tasks of these splits."""
+        rates, tasks = [], []
+        for record, split in itertools.product(self.records.values(), splits):
+            *_, last = (stage for stage in record["stages"] if stage["split"] == split)
+            rates.append(last.get("draft_only_success_rate", last["success_rate"]))
+            tasks.append(len(record["won"][split]))
+        return statistics.fmean(rates, tasks)
 
     def cost(self, name: str) -> float:
         return statistics.fmean(record["training"][name] for record in self.records.values())

@@ -19,7 +19,7 @@ def success(rows: Mapping[str, Row], splits: Sequence[str], reference: str) -> s
                 f"{row.cost('env_steps'):,.0f}",
                 ", ".join(row.privileges) or "none",
                 *(_spell(intervals.rate(row.won([split]))) for split in splits),
-                f"{100 * row.won(splits, 'drafts').mean():.1f}",
+                f"{100 * row.drafts(splits):.1f}",
                 "" if name == reference else _spell(_lead(rows[reference], row, splits), "+"),
             ]
         )

@@ -19,8 +19,9 @@ from comap_jax.data.tokens import Tokens
 from comap_jax.envs.base import Outcome
 from comap_jax.inference.requests import Act, Fork, Generate, Program, Reply
 
-POLICY, WORLD_MODEL = "policy", "world_model"
+POLICY, WORLD_MODEL, REFLECTOR = "policy", "world_model", "reflector"
 DRAFTS, IMAGINED, REFLECTIONS = "drafts", "imagined states", "reflections"
+RATIONALES, REFINED = "rationales", "refined actions"
 FORECAST = "Not done yet. That would probably lead to:\n"
 REFLECT = "\nRepeat your command, unless it is invalid, useless or harmful: then give a better one."
 PREDICT = (

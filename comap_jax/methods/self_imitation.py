@@ -46,6 +46,10 @@ class SelfImitation(IterativeMethod):
         if 0 < config.self_imitation.steps < (limit := step_limit(config, env)):
             raise UserError(f"self_imitation.steps must be 0, or at least an episode's {limit}.")
 
+    @classmethod
+    def privileges(cls, config: Config) -> list[str]:
+        return super().privileges(config) if config.self_imitation.steps else []
+
     def train_round(self, number: int, params: RoleParams) -> RoleParams:
         self.keep_wins(self.play(params))
         return {POLICY: self.imitate(params[POLICY])}

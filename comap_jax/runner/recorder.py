@@ -25,11 +25,7 @@ from comap_jax.training import checkpoints, hosts, stopping
 from comap_jax.types import Record, RoleParams
 from comap_jax.workdir import Workdir
 
-_WITHOUT_AN_EXPERT = {
-    "held_out": "the held-out losses, which are taken on the expert's episodes",
-    "expert_returns": "URR, HRR and BRP under the expert's play; the policy plays on instead",
-}
-
+_WITHOUT_AN_EXPERT = {"held_out": "the held-out losses, which are taken on the expert's episodes"}
 
 Restore = Callable[[str], RoleParams]
 
@@ -41,16 +37,17 @@ class RunRecorder:
         self._method, self._harness, self._workdir = method, method.harness, workdir
         self._config = config = method.config
         _check_same_tasks("demonstrated tasks", self._harness.demonstrations)
+        has_expert = method.harness.env.has_expert
         self._results: Record = workdir.read_results() or {
             "method": config.method.name,
             "env": config.env.name,
             "seed": config.seed,
             "ablations": list(config.method.ablations or ()),
             **{"labels": None, "judge": None, **method.describe(config)},
-            "privileges": method.privileges(config),
+            "privileges": [p for p in method.privileges(config) if has_expert or p != "expert"],
             "max_steps": self._harness.max_steps,
             "success_means": method.harness.env.success_means,
-            "unavailable": {} if method.harness.env.has_expert else _WITHOUT_AN_EXPERT,
+            "unavailable": {} if has_expert else _WITHOUT_AN_EXPERT,
             "init_from": config.init_from,
             "stages": [],
             "costs": {"training": {}, "evaluation": {}},
@@ -178,12 +175,13 @@ class RunRecorder:
         stopping.stop_if_asked()
 
     def _name_best(self, restore: Restore) -> None:
-        """A tie goes to the later stage."""
+        """It takes two stages that played `tuning`. A tie goes to the later one."""
         h, records, memory = self._harness, self._results["evaluations"], self._method.memory
         watched = [r for r in records if r["split"] == "tuning" and not r["repeat"]]
-        best = self._results["best_stage"] = max(watched[::-1], key=lambda r: r["success_rate"])[
-            "stage"
-        ]
+        if len(watched) < 2:
+            return
+        best = max(watched[::-1], key=lambda r: r["success_rate"])["stage"]
+        self._results["best_stage"] = best
         missing = [
             s
             for s in self._config.eval.splits

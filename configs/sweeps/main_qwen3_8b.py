@@ -1,4 +1,4 @@
-"""The paper's main table with Qwen3-8B: ten methods on four benchmarks. It needs an accelerator."""
+"""The paper's main table with Qwen3-8B: its methods on four benchmarks. It needs an accelerator."""
 
 from typing import Any
 

@@ -13,7 +13,8 @@ def stored(folder, seeds):
     for seed, won in seeds.items():
         record = {"format_version": records.FORMAT_VERSION, "seed": seed, "config": {}}
         record |= {"privileges": [], "training": {"env_steps": 1000 + 1000 * seed}}
-        record |= {"won": {"test": {"agent": won, "drafts": "0001"}}}
+        last = {"split": "test", "success_rate": 1.0, "draft_only_success_rate": 0.25}
+        record |= {"won": {"test": won}, "stages": [last]}
         (folder / f"seed_{seed}.json").write_text(json.dumps(record))
     return records.Row(folder)
 
@@ -50,4 +51,5 @@ def test_a_record_holds_the_runs_wins_and_steps(smoke_run, tmp_path):
     episodes = lines(run / "episodes" / last["stage"] / f"{last['split']}.jsonl")
     wins = [e["success"] for e in sorted(episodes, key=lambda e: e["task_id"])]
     assert row.won([last["split"]]).tolist() == [wins]
+    assert row.drafts([last["split"]]) == pytest.approx(last["draft_only_success_rate"])
     assert row.cost("env_steps") == results(run)["costs"]["training"]["env_steps"]

@@ -400,6 +400,7 @@ def test_smoke_runs_every_stage_and_is_reopened_from_another_folder(tmp_path):
     assert main([*SMOKE, *flags, f"--workdir={workdir}"]) == 0
     assert results(workdir)["stages"] == ["warm_start", "reflection_init", "round_1"]
     assert "held_out" in results(workdir)["unavailable"]
+    assert "expert" not in results(workdir)["privileges"]
     assert results(workdir)["costs"]["training"]["expert_queries"] == 0
 
     del sys.modules["switchboard"]

@@ -74,10 +74,10 @@ def in_shards(x):
     return jax.device_put(x, jax.NamedSharding(mesh, jax.P(*["all"][: x.ndim])))
 
 
-def finished_run(path, base, rank, dtype="float32", method="comap"):
+def finished_run(path, base, rank, dtype="float32", method="comap", **keys):
     """Writes a run whose roles have moved away from `base` at random. Returns what they compute."""
     model = {"name": str(base), "lora_rank": rank, "dtype": dtype}
-    config = resolve({"model": model, "method.name": method})
+    config = resolve({"model": model, "method.name": method}, keys)
     workdir, checkpoint = Workdir(path), huggingface.locate(str(base))
     frozen, start = roles.split(huggingface.read_params(checkpoint, dtype), rank, seed=0)
     rng = np.random.default_rng(0)
@@ -197,6 +197,15 @@ def test_it_holds_all_that_the_agent_acts_with(lora_run, tmp_path, method, actin
 
 
 @pytest.mark.slow
+def test_a_reflector_is_exported_with_the_policys_sampling(lora_run, tmp_path):
+    expected = finished_run(tmp_path / "run", lora_run[1], 4, **{"method.own_reflector": True})
+    output = tmp_path / "out"
+    assert run_export(tmp_path / "run", output) == 0
+    assert_loads_as(output / "reflector", expected["reflector"])
+    generation = transformers.GenerationConfig.from_pretrained(output / "reflector")
+    assert (generation.temperature, generation.max_new_tokens) == (0.7, 128)
+
+
 def test_qwen3s_tokenizer_and_stop_tokens(tmp_path, shared_data):
     base = save_random_qwen3(tmp_path / "base", tokenizer_dir=shared_data / "qwen3", hidden_size=8)
     expected, policy = finished_run(tmp_path / "run", base, rank=4), tmp_path / "out" / "policy"

@@ -72,22 +72,28 @@ def test_every_run_of_a_shipped_sweep_resolves(name):
     assert all(method_of(run.config).stages(run.config) for run in runs)
     assert all(run.environment.startswith(run.config.env.name) for run in runs)
     if name.startswith("main"):
-        assert len(runs) == 48
+        assert len(runs) == 52
         left_out = set(methods.names()) - {run.config.method.name for run in runs}
         assert left_out == {
             *("proplay", "grpo", "gigpo", "role_agent", "eto", "failure_agent"),
-            *("self_imitation", "comap_search"),
+            "comap_search",
         }
         by_name = {run.method: run.config.values for run in runs}
         comap = by_name["comap"]
         rounds = comap["rounds.count"] * comap["rounds.policy.epochs"]
-        epochs = comap["warm_start.policy.epochs"] + rounds
+        first = comap["reflection_init.policy.epochs"] * comap["reflection_init.episodes"]
+        later = rounds + round(first / comap["data.episodes"])
+        epochs = comap["warm_start.policy.epochs"] + later
+        assert by_name["imitation"]["self_imitation.epochs"] == later
+        imagining = [run.config for run in runs if run.method.startswith("imagine_and_act")]
+        assert not any("world_model" in method_of(each).roles(each) for each in imagining)
         assert by_name["sft"]["warm_start.policy.epochs"] == epochs == by_name["wkm"]["wkm.epochs"]
     if name.startswith("ablations"):
         ablations = methods.load("comap").ablations
         assert [run.config.method.ablations for run in runs] == [None, *zip(ablations)]
         own_start = [run.method for run in runs if not can_take(run.config, runs[0].config)]
-        assert own_start == ["no_world_model_warm_up"] and runs[0].config.rounds.labels == "gate"
+        assert own_start == ["no_expert_sft", "no_world_model_warm_up"]
+        assert runs[0].config.rounds.labels == "gate"
     if name.startswith(("main", "ablations")):
         assert {run.config.model.name for run in runs} == {f"Qwen/Qwen3-{name[-2:].upper()}"}
 

@@ -132,6 +132,12 @@ def test_a_shard_of_version_1_is_played_again(server, tmp_path):
     assert lines(tmp_path / "broken/metrics.jsonl")[0]["env_steps"] == 4
 
 
+def test_a_stage_with_no_rival_on_tuning_is_not_called_the_best(server, tmp_path):
+    keys = {"method.name": "thrice:Peaking", "eval.watch": False, "eval.splits": "tuning"}
+    assert train(server, "run", keys) == 0
+    assert "best_stage" not in results(tmp_path / "run")
+
+
 @pytest.mark.parametrize(("best", "stage"), [(True, "second"), (False, "third")])
 def test_the_best_stage_on_tuning_is_reported_beside_the_last_and_loaded(
     server, tmp_path, capsys, best, stage

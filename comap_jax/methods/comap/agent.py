@@ -13,9 +13,9 @@ from comap_jax.core import (
     WorldModel,
     metrics,
 )
-from comap_jax.core.agent import FORECAST, REFLECTIONS, Reflection
+from comap_jax.core.agent import FORECAST, RATIONALES, REFINED, Reflection
 
-TEACHER, REFLECTOR = "teacher", "reflector"
+TEACHER = "teacher"
 HINT, RESTATE = "The true result is:\n", "\nIn other words:\n"
 _EXPLAIN = (
     "\nSay in one line whether that helps with the task. Then repeat your command, unless it is "
@@ -92,12 +92,14 @@ class RationaleReflector(Reflector):
     ) -> Program[Reflection]:
         policy, prompts, limits = self.policy, self.policy.prompts, self.policy.prompts.settings
         prompt = policy.prompt(history) + self.branch(draft.tokens, imagined)
-        written = yield policy.request(prompt, limits.max_reflection_tokens, min_head=min_p)
+        written = yield policy.request(
+            prompt, limits.max_reflection_tokens, min_head=min_p, purpose=RATIONALES
+        )
         if written.head <= min_p:
             return Reflection(written.head)
         rationale = prompts.chat.decode(written.tokens).partition("\n")[0].strip()
         prompt += self.before_action(rationale)
-        reply = yield policy.request(prompt, limits.max_action_tokens, purpose=REFLECTIONS)
+        reply = yield policy.request(prompt, limits.max_action_tokens, purpose=REFINED)
         if not (parsed := prompts.parse(reply.tokens)).action:
             return Reflection(written.head, info={"rationale": rationale})
         refined, q = prompts.without_thought(parsed), self.confidence(reply)

@@ -145,7 +145,7 @@ class Settings(NamedTuple):
     writes_rationale: bool
     initialises_reflection: bool
     reflects_online: bool
-    imitates_in_rounds: bool
+    warms_up_policy: bool
     learns_from_wins: bool
     """The variant of the authors' release: only won episodes count, and they train the draft."""
     warms_up_world_model: bool
@@ -181,7 +181,7 @@ def settings_of(config: Config) -> Settings:
         else method.rationale,
         initialises_reflection=not has("no_reflection", "no_reflection_init"),
         reflects_online=not has("no_online_reflection"),
-        imitates_in_rounds=not has("no_expert_sft"),
+        warms_up_policy=not has("no_expert_sft"),
         learns_from_wins=config.rounds.labels == "success",
         warms_up_world_model=not has("no_world_model_warm_up"),
         trains_world_model=not has("frozen_world_model"),

@@ -33,13 +33,12 @@ from comap_jax.core import (
     WorldModel,
     metrics,
 )
-from comap_jax.core.agent import FORECAST, REFLECT
+from comap_jax.core.agent import FORECAST, REFLECT, REFLECTOR
 from comap_jax.data.demonstrations import replayable
 from comap_jax.data.tasks import draw_tasks
 from comap_jax.methods.comap import evaluation
 from comap_jax.methods.comap.agent import (
     HINT,
-    REFLECTOR,
     RESTATE,
     TEACHER,
     ComapAgent,
@@ -129,15 +128,15 @@ class Comap(Method):
         kept = [r for r in rollouts if r.success or not settings.learns_from_wins]
         data = [list(filter(None, map(examples.for_policy, r.steps))) for r in kept]
         data += (examples.labelled(Episode.from_json(e)) for e in self.memory.get("_labelled", ()))
-        shown = self._some_demonstrations(rounds.demonstrations * settings.imitates_in_rounds)
-        data += map(examples.actions, shown)
+        data += map(examples.actions, self._some_demonstrations(rounds.demonstrations))
         return self._fit_policy(params, data, rounds.policy)
 
     def warm_start(self, params: RoleParams) -> RoleParams:
         """The policy imitates demonstrations. The world model learns those and its rollouts."""
         h, settings, method = self.harness, self.config.warm_start, self.settings.method
-        policy, is_shared = params[POLICY], POLICY in self.inherited_roles
-        if not is_shared:
+        policy = params[POLICY]
+        imitates = self.settings.warms_up_policy and POLICY not in self.inherited_roles
+        if imitates:
             data, fit = self._warm_start_data(
                 h.demonstrations, settings.policy, True, settings.joint
             )
@@ -150,7 +149,7 @@ class Comap(Method):
             episodes = self.collect(
                 "rollouts", {POLICY: policy}, h.training_tasks(settings.rollouts)
             )
-            if is_shared or not settings.joint:
+            if not (imitates and settings.joint):
                 episodes += self._some_demonstrations(settings.rehearsals or len(h.demonstrations))
             data, fit = self._warm_start_data(episodes, settings.world_model, False, True)
             loss = JointLoss(1.0, method.hint_weight)
@@ -296,6 +295,7 @@ class Comap(Method):
             "comap",
             settings.writes_rationale,
             settings.warms_up_world_model,
+            *["no_expert_sft"] * (not settings.warms_up_policy),
             *map(config.values.get, keys),
         )
 
@@ -306,6 +306,12 @@ class Comap(Method):
         start = super().init_from(config, source)
         if source.stage != "warm_start" and set(source.plan.roles) != set(cls.roles(config)):
             raise UserError("init_from and this config differ in method.own_reflector.")
+        for role, ablation in (POLICY, "no_expert_sft"), (WORLD_MODEL, "no_world_model_warm_up"):
+            is_trained = role in start.roles and ablation not in (
+                source.config["method.ablations"] or ()
+            )
+            if is_trained and ablation in (config.method.ablations or ()):
+                raise UserError(f"init_from has a trained {role}, which {ablation} rules out.")
         for key in ("rounds.labels", "rounds.judge") * source.stage.startswith("round_"):
             if (theirs := source.config[key]) != (ours := config.values[key]):
                 raise UserError(f"init_from has {key} = {theirs!r}, not {ours!r}.")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from comap_jax.core import Episode, PromptBuilder
-from comap_jax.core.agent import DRAFTS, IMAGINED, REFLECTIONS
+from comap_jax.core.agent import DRAFTS, IMAGINED, RATIONALES, REFINED, REFLECTIONS
 from comap_jax.errors import printable
 from comap_jax.evaluation.metrics import rejections
 from comap_jax.modes.check.harness import STEPS
@@ -17,6 +17,8 @@ _LIMITS = {
     DRAFTS: "prompt.max_action_tokens",
     IMAGINED: "prompt.max_observation_tokens",
     REFLECTIONS: "prompt.max_reflection_tokens",
+    RATIONALES: "prompt.max_reflection_tokens",
+    REFINED: "prompt.max_action_tokens",
 }
 _HIGH_NLL = 8.0  # Per token. SmolLM2-135M starts at 1.4 on ALFWorld, and blind guessing at 11.
 _GIB = 2**30
@@ -61,7 +63,7 @@ def count(trial: Trial) -> Counts:
     observations = [step.observation for e in (*trial.episodes, *shown) for step in e.steps]
     parsed = {
         kind: Share.of(bool(prompts.parse(reply.tokens).action) for reply in by_kind[kind])
-        for kind in (DRAFTS, REFLECTIONS)
+        for kind in (DRAFTS, REFLECTIONS, REFINED)
         if by_kind[kind]
     }
     return Counts(

@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 
 from comap_jax.config import method_of
-from comap_jax.core.agent import POLICY, WORLD_MODEL
+from comap_jax.core.agent import POLICY, REFLECTOR, WORLD_MODEL
 from comap_jax.data.chat import Chat
 from comap_jax.model import export, scratch
 from comap_jax.model.tokenizer import load_tokenizer, save_tokenizer
@@ -52,7 +52,8 @@ class Exporter:
         chat, prompt, settings = Chat(self._tokenizer), self._config.prompt, self._config.eval
         end = (chat.to_agent if role == WORLD_MODEL else chat.to_user)[0]
         limits = {POLICY: prompt.max_action_tokens, WORLD_MODEL: prompt.max_observation_tokens}
-        temperature = settings.temperature if role == POLICY else 0.0
+        limits[REFLECTOR] = prompt.max_reflection_tokens
+        temperature = settings.temperature if role in (POLICY, REFLECTOR) else 0.0
         pad = self._tokenizer.pad_token_id
         ids = {"bos_token_id": self._tokenizer.bos_token_id, "pad_token_id": pad}
         generation = {

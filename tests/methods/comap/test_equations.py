@@ -97,7 +97,7 @@ def test_equations_4_and_5_the_warm_start():
     assert packed(world) == pytest.approx(nll(student, own, *transitions), rel=1e-4)
 
 
-def test_equation_6_the_world_models_loss():
+def test_equations_6_and_7_the_world_models_loss():
     seen, (_, _, student, teacher, _) = one_round(**WEIGHTS), network()
     plain, hinted, y = (
         seen.requests["sample"].prompt,
@@ -109,7 +109,7 @@ def test_equation_6_the_world_models_loss():
     assert packed(seen.fits["world_model"]) == pytest.approx(expected, rel=1e-4)
 
 
-def test_equation_7_the_teacher_is_a_moving_average():
+def test_the_teacher_is_a_moving_average():
     fit, (model, frozen, student, teacher, _) = one_round(**WEIGHTS).fits["world_model"], network()
     sizes = {"prompt.context_length": LENGTH, "train": {"row_length": LENGTH, "block": 64}}
     trainer = Trainer(model, frozen, make_mesh(jax.devices()[:1]), resolve(sizes))

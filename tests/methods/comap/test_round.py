@@ -3,9 +3,12 @@
 import pytest
 
 from comap_jax.config import resolve
+from comap_jax.core import Source
 from comap_jax.errors import UserError
+from comap_jax.methods.comap import Comap
 from comap_jax.methods.comap.config import ABLATIONS
-from tests.methods.comap.corridor import one_round, text
+from comap_jax.runner.stored import plan_of
+from tests.methods.comap.corridor import PARAMS, comap, one_round, text
 from tests.scripted import chat
 
 WORLD = {"state", "distillation"}
@@ -97,7 +100,6 @@ def test_the_releases_variant_learns_from_wins_alone_and_trains_the_draft():
 
 
 REMOVED = {
-    "no_expert_sft": {"imitation"},
     "no_reflection_init": {"ref_action", "ref_head"},
     "no_online_reflection": ONLINE,
     "no_reflection": ONLINE | {"ref_action", "ref_head"},
@@ -117,6 +119,23 @@ def test_an_ablation_removes_no_other_term(name):
 def test_ablations_that_remove_a_stage(name):
     method = one_round(name).method
     assert method.stages(method.config) == ["warm_start", "round_1", "round_2"]
+
+
+@pytest.mark.parametrize("joint", [False, True])
+def test_no_expert_sft_leaves_the_policy_untrained_and_still_warms_up_the_world_model(joint):
+    sizes = {"warm_start.joint": joint, "warm_start.rollouts": 0, "method.hint_share": 0.0}
+    method = comap("no_expert_sft", **sizes)
+    assert method.warm_start(PARAMS)["policy"] is PARAMS["policy"]
+    (fit,) = method.harness.backend.fits
+    assert {e.term for episode in fit.data for step in episode for e in step} == {"state"}
+
+
+@pytest.mark.parametrize("name", ["no_expert_sft", "no_world_model_warm_up"])
+def test_an_ablated_warm_start_is_not_taken_from_a_whole_one(name):
+    whole, ablated = comap().config, comap(name).config
+    Comap.init_from(ablated, Source("warm_start", plan_of(ablated), ablated.values))
+    with pytest.raises(UserError, match=f"which {name} rules out"):
+        Comap.init_from(ablated, Source("warm_start", plan_of(whole), whole.values))
 
 
 def test_no_future_state():
