@@ -283,5 +283,9 @@ def test_smoke_runs_every_stage_and_then_evaluates_with_servers(stb, tmp_path):
         flags = [f"--config.{key}={value}" for key, value in flags.items()]
         assert main(["--mode=eval", f"--workdir={run}", *flags]) == 0
     figures = results(run)["evaluations"][-1]["env"]
-    assert figures["sopr"] == figures["finish_rate"] and figures["judge_model"] == chat.model
-    assert len(load(run / "benchmark/round_1/G3_instruction/G3_instruction.json")) == 4
+    attempts = load(run / "benchmark/round_1/G3_instruction/G3_instruction.json").values()
+    assert len(attempts) == 4 and figures["judge_model"] == chat.model
+    # An untrained model may copy the word for giving up from its prompt, which fails an answer.
+    endings = [attempt["answer"]["final_answer"] for attempt in attempts]
+    spoilt = sum("give_answer" in end and "give_up_and_restart" in end for end in endings)
+    assert figures["sopr"] == figures["finish_rate"] - spoilt / 4
