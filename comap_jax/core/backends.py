@@ -12,7 +12,7 @@ from comap_jax.data.plain_chat import PlainChat
 from comap_jax.inference.answers import AnsweringEngine
 from comap_jax.inference.engine import Capacity, Engine
 from comap_jax.inference.requests import Costs
-from comap_jax.inference.server import ServedModel, ServerEngine
+from comap_jax.inference.server import Habits, ServedModel, ServerEngine
 from comap_jax.model.transformer import Transformer
 from comap_jax.schema import ModelConfig
 from comap_jax.training.mesh import local_mesh, reshard_for_rollout
@@ -65,10 +65,11 @@ class ServerBackend:
     def __init__(self, settings: ModelConfig) -> None:
         self.chat: Chat = PlainChat()
         self._settings = settings
+        self._habits = Habits()
 
     @contextlib.contextmanager
     def engines(
         self, params: RoleParams, sizes: Capacity, replies: storage.Location | None
     ) -> Iterator[Any]:
-        with contextlib.closing(ServedModel(self._settings, replies)) as model:
+        with contextlib.closing(ServedModel(self._settings, replies, self._habits)) as model:
             yield lambda costs: ServerEngine(model, sizes, costs)

@@ -43,13 +43,26 @@ class _Kept(msgspec.Struct):
     completion: Completion
 
 
+@dataclasses.dataclass
+class Habits:
+    """What a served model's replies have shown. Finding each out costs a request."""
+
+    reasons: bool | None = None
+    needs_room: bool = False
+
+
 class ServedModel:
     """Asks `settings.concurrency` questions at once. Each reply is kept in `folder` as it comes.
 
     `settings` is the config's `model` section.
     """
 
-    def __init__(self, settings: ModelConfig, folder: storage.Location | None = None) -> None:
+    def __init__(
+        self,
+        settings: ModelConfig,
+        folder: storage.Location | None = None,
+        habits: Habits | None = None,
+    ) -> None:
         self._server = ChatServer(
             settings.url or "",
             settings.name,
@@ -58,8 +71,7 @@ class ServedModel:
             options=request_options(settings.options, "model.options"),
         )
         self._folder, self._lock = folder, threading.Lock()
-        self._needs_room = False
-        self._reasons: bool | None = None
+        self._habits = habits or Habits()
         self._threads = concurrent.futures.ThreadPoolExecutor(settings.concurrency)
 
     def ask(self, messages: Messages, **sampling: Any) -> Future[Completion]:
@@ -94,12 +106,12 @@ class ServedModel:
     def _with_room(self, ask: Callable[..., Completion], sampling: dict[str, Any]) -> Completion:
         """A method's limit is meant for the answer. Once reasoning takes from it, it is raised."""
         roomy = sampling | {"max_tokens": sampling["max_tokens"] + REASONING_TOKENS}
-        if self._needs_room:
+        if self._habits.needs_room:
             return self._without_cut_reasoning(ask(**roomy))
         first = self._without_cut_reasoning(ask(**sampling))
         if not (first.cut and first.reasoned) or _LIMITS & self._server.options.keys():
             return first
-        self._needs_room = True
+        self._habits.needs_room = True
         second = self._without_cut_reasoning(ask(**roomy))
         return dataclasses.replace(
             second,
@@ -110,13 +122,13 @@ class ServedModel:
     def _without_cut_reasoning(self, reply: Completion) -> Completion:
         """If the template opens the reasoning, a reply that is cut within it has no tag at all."""
         if reply.reasoned:
-            self._reasons = True
+            self._habits.reasons = True
         if reply.reasoned or not reply.cut:
             return reply
         with self._lock:
-            if self._reasons is None:
-                self._reasons = self._probe()
-        return dataclasses.replace(reply, text="", reasoned=True) if self._reasons else reply
+            if self._habits.reasons is None:
+                self._habits.reasons = self._probe()
+        return dataclasses.replace(reply, text="", reasoned=True) if self._habits.reasons else reply
 
     def _probe(self) -> bool:
         """Whether the model reasons before a greeting, when it has ample room."""

@@ -47,7 +47,7 @@ def test_a_killed_run_resumes_is_evaluated_again_and_is_compared(tmp_path, capsy
         command = [sys.executable, "-m", "comap_jax.main", *flags(killed, server.url)]
         with subprocess.Popen(command) as process:
             assert process.wait(120) == -signal.SIGKILL
-        assert memories(killed)["test.json"]["memory"]["graph"]["nodes"]
+        assert memories(killed)["tuning.json"]["memory"]["graph"]["nodes"]
         assert main(flags(killed, server.url)) == 0
         assert len(server.requests) == 1 + 2 * 19 + 1  # Only the open request came twice.
 
@@ -56,7 +56,7 @@ def test_a_killed_run_resumes_is_evaluated_again_and_is_compared(tmp_path, capsy
         assert main(["--mode=eval", f"--workdir={killed}", "--config.eval.splits=test"]) == 0
         assert main(flags(react, server.url, "method.name=react")) == 0
 
-    first, _, again = results(killed)["evaluations"]
+    _, first, again = results(killed)["evaluations"]
     assert again == first | {"repeat": 1} and first["success_rate"] == 0.5
     stored = memories(killed)
     assert stored["test.1.json"] == stored["test.json"]
