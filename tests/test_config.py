@@ -65,6 +65,6 @@ def test_comaps_keys_define_no_other_methods_run(name):
 def test_only_a_split_that_is_merely_watched_plays_fewer_tasks():
     keys = {"eval.watch_episodes": 5, "eval.max_episodes": 9}
     watched = resolve(keys).eval
-    reported = resolve(keys | {"eval.splits": "tuning"}).eval
+    reported = resolve(keys | {"eval.splits": ("tuning",)}).eval
     assert [watched.episodes_of("tuning"), watched.episodes_of("valid_seen")] == [5, 9]
     assert reported.episodes_of("tuning") == 9

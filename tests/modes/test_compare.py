@@ -259,7 +259,7 @@ def test_a_run_of_the_first_release(tmp_path):
     stored = results(tmp_path / "old")
     del stored["success_means"], stored["evaluations"][0]["acting_costs"]
     Workdir(old).write_results(stored)
-    to_version_1(old, without=("method.ablations", "env.game"))
+    to_version_1(old, without=("method.ablations", "env.game", "lookahead.candidates"))
     line = rows(old, store(tmp_path / "new"))["comap, init_from=/gone"]
     assert (line["success"], line["acting_env_steps"]) == ("0.5", "")
     assert "40 or more" in writing.markdown(compared(old))
