@@ -28,13 +28,14 @@ from comap_jax.data.demonstrations import demonstrate
 from comap_jax.data.episodes import Step
 from comap_jax.envs import Environment
 from comap_jax.methods.comap import Comap
-from comap_jax.methods.comap.labels import Label
-from comap_jax.methods.comap.rollouts import LabelledTransition
+from comap_jax.methods.comap.rollouts import Transition
 
 SHORTEST, LONGEST = 10, 40
 """Steps in a history."""
-CONFIG = resolve({"prompt.context_length": 4096, "method.hint_share": 0.0})
-"""The paper's, with room for 40 steps, and the paper's loss terms alone."""
+CONFIG = resolve(
+    {"prompt.context_length": 4096, "method.hint_share": 0.0, "method.rationale": False}
+)
+"""The paper's loss terms, with room for 40 steps. The recorded play has no rationale."""
 _NOISE = 0.2  # The expert alone seldom needs 40 steps.
 Replay = list[tuple[History, Response, Step]]
 
@@ -87,18 +88,17 @@ class Games:
             for role, branch, reply in calls
         ]
 
-    def _transition(self, history: History, action: Response, step: Step) -> LabelledTransition:
+    def _transition(self, history: History, action: Response, step: Step) -> Transition:
         """A kept draft and an exact prediction: a peer then needs only one row for each role."""
         real, state = step.observation, self._prompts.encode_observation(step.observation)
-        return LabelledTransition(
+        return Transition(
             history,
-            action,
-            state,
-            real,
-            1.0,
-            Label(imitate=action),
-            action,
-            real,
-            revised=False,
-            distill_along=state,
+            current="",
+            draft=action,
+            imagined=state,
+            rationale=None,
+            executed=action,
+            outcome=real,
+            student_sample=state,
+            imitate=action,
         )

@@ -1,10 +1,14 @@
 import math
 
 import pytest
+import transformers
 
 from benchmarks.speed.agreement import compare
 from benchmarks.speed.flops import training_flops
 from benchmarks.speed.summary import summarise
+from benchmarks.speed.workload import Games
+from comap_jax import make_env
+from comap_jax.data.chat import Chat
 from comap_jax.data.trees import Example
 from tests import tiny
 
@@ -38,3 +42,17 @@ def test_flops_by_hand():
     trained = 2 * (3 * adapters + 6 * 2 * 2 * 32)
     steps = [[Example("state", (1, 2), (3,), (4,))]]
     assert training_flops(tiny.ARCH, 1, steps) == 2 * frozen + 3 * trained
+
+
+def test_the_workload_holds_the_papers_terms_in_one_row_for_each_role(shared_data, alfworld_data):
+    chat = Chat(transformers.AutoTokenizer.from_pretrained(shared_data / "qwen3"))
+    games = Games(make_env("alfworld", data_dir=str(alfworld_data)), chat)
+    terms = {}
+    for role, (step, _) in games.training(2).items():
+        terms[role] = [example["term"] for example in step]
+        texts = [(*e["history"], *e["prompt"], *e["target"][:-1]) for e in step]
+        assert all(max(texts, key=len)[: len(text)] == text for text in texts)
+    assert terms == {
+        "policy": ["imitation", "reflection", "refinement"],
+        "world_model": ["state", "distillation"],
+    }

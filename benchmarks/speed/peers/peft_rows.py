@@ -46,9 +46,9 @@ class Learner:
             model.train().gradient_checkpointing_enable({"use_reentrant": False})
 
         factors = {"reflection": "alpha", "refinement": "beta", "distillation": "eta"}
-        targets: collections.Counter[str] = collections.Counter()
+        targets: dict[str, float] = collections.defaultdict(float)
         for example in (e for steps in training["examples"].values() for s in steps for e in s):
-            targets[example["term"]] += len(example["target"])
+            targets[example["term"]] += sum(_weights(example))
         self._scales = {t: settings.get(factors.get(t), 1.0) / n for t, n in targets.items()}
 
     def warm_up(self) -> None:
@@ -67,13 +67,13 @@ class Learner:
             term, target = example["term"], torch.tensor(example["target"], device=states.device)
             if term == "refinement":
                 p = states.float() @ head + bias
-                total = F.binary_cross_entropy_with_logits(p, target.float(), reduction="sum")
+                each = F.binary_cross_entropy_with_logits(p, target.float(), reduction="none")
             elif term == "distillation":
                 student = logits(states).float().log_softmax(-1)
-                total = F.kl_div(student, teacher, reduction="sum", log_target=True)
+                each = F.kl_div(student, teacher, reduction="none", log_target=True).sum(-1)
             else:
-                total = F.cross_entropy(logits(states).float(), target, reduction="sum")
-            loss += self._scales[term] * total
+                each = F.cross_entropy(logits(states).float(), target, reduction="none")
+            loss += self._scales[term] * (each @ each.new_tensor(_weights(example)))
         loss.backward()
         return loss.item()
 
@@ -86,6 +86,10 @@ class Learner:
         ids = torch.tensor([row], device=self._model.device)
         (hidden,) = self._model.model(ids, use_cache=False).last_hidden_state
         return [hidden[: len(t)][-len(e["target"]) :] for e, t in zip(examples, texts, strict=True)]
+
+
+def _weights(example: Example) -> list[float]:
+    return example["weights"] or [1.0] * len(example["target"])
 
 
 def measure(workload: Workload) -> Result:
