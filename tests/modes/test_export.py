@@ -206,6 +206,7 @@ def test_a_reflector_is_exported_with_the_policys_sampling(lora_run, tmp_path):
     assert (generation.temperature, generation.max_new_tokens) == (0.7, 128)
 
 
+@pytest.mark.slow
 def test_qwen3s_tokenizer_and_stop_tokens(tmp_path, shared_data):
     base = save_random_qwen3(tmp_path / "base", tokenizer_dir=shared_data / "qwen3", hidden_size=8)
     expected, policy = finished_run(tmp_path / "run", base, rank=4), tmp_path / "out" / "policy"
