@@ -21,7 +21,8 @@ def get_config() -> ConfigDict:
     config.optimizer.schedule = "trapezoid"
 
     config.warm_start.update(joint=True, state_weight=0.5, rollouts=24)
-    config.reflection_init.episodes = 32
+    # On the expert's own path only a tenth of the labels say to revise, and no revision is learned.
+    config.reflection_init.update(episodes=64, roll_in=0.75, keep_share=0.25)
     config.rounds.update(count=1, episodes=12, demonstrations=12, patience=4)
     config.itp_r.update(max_horizon=2, iterations=2, episodes=2)
     config.itp_r.online.update(batch_size=4, learning_rate=1e-4)

@@ -72,6 +72,8 @@ class ReflectionInitConfig(Section):
     episodes: PositiveInt = 1000  #: Expert episodes in which drafts are labelled
     demonstrations: NonNegativeInt = 0  #: Demonstrations imitated beside them
     replay: bool = False  #: Follow the demonstrations, in place of asking the expert
+    roll_in: Fraction = 0.0  #: Share of steps that execute the draft, and so label its mistakes
+    keep_share: PositiveFraction = 1.0  #: Share of the labels to keep a draft that are learned
     policy: FitConfig = FitConfig()
 
 

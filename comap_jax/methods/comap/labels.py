@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import random
 from typing import NamedTuple
 
 from comap_jax.core import (
@@ -16,10 +17,11 @@ from comap_jax.core import (
     Policy,
     Program,
     PromptBuilder,
+    Record,
     Response,
 )
 from comap_jax.methods.comap.agent import RationaleReflector
-from comap_jax.methods.comap.config import ReturnsConfig
+from comap_jax.methods.comap.config import ReflectionInitConfig, ReturnsConfig
 
 
 class Return(NamedTuple):
@@ -74,47 +76,55 @@ class ReturnLabeller:
         gain = revised.discounted_reward - kept.discounted_reward
         return revised.success > kept.success or gain > self.settings.margin
 
-    def label_expert_episode(
-        self,
-        agent: Agent,
-        task: str,
-        initial_observation: str,
-        max_steps: int,
-        shown: Episode | None,
+
+@dataclasses.dataclass(frozen=True)
+class FirstLabeller:
+    """The player of the episodes along which the first labels are made."""
+
+    agent: Agent
+    rule: ReturnLabeller
+    settings: ReflectionInitConfig
+    max_steps: int
+
+    def label_episode(
+        self, task: str, initial_observation: str, shown: Episode | None, rng: random.Random
     ) -> Program[Episode]:
         """Follows the expert, or else a demonstration up to its first random action.
 
-        Each step keeps the agent's draft, its imagined state and any rationale, and the label as
-        `revised`.
+        A labelled step keeps the agent's draft, its imagined state and any rationale, and the label
+        as `revised`. Where the draft is executed instead, it keeps the expert's action too.
         """
-        assert agent.world_model and agent.reflector
-        prompts, steps, writes = self.prompts, [], isinstance(agent.reflector, RationaleReflector)
-        history, script = (
-            prompts.start(initial_observation),
-            shown.steps if shown else itertools.repeat(None),
-        )
-        for steps_left, step in zip(range(max_steps, 0, -1), script, strict=False):
+        agent, prompts, steps = self.agent, self.agent.prompts, []
+        history = prompts.start(initial_observation)
+        script = shown.steps if shown else itertools.repeat(None)
+        for steps_left, step in zip(range(self.max_steps, 0, -1), script, strict=False):
             if step and step.random:
                 break
             action, thought = (step.action, step.thought) if step else ((yield AskExpert()), None)
-            expert, draft = (
-                prompts.encode_action(action, thought),
-                (yield from agent.policy.sample(history)),
-            )
-            imagined = yield from agent.world_model.predict(history, draft)
-            info = (
-                (yield from agent.reflector.reflect(history, draft, imagined)).info
-                if writes
-                else {}
-            )
-            revise = yield from self.should_revise(history, draft, expert, steps_left)
-            outcome = yield Act(action)
-            info = {**info, "draft_ids": draft.tokens}
-            steps.append(
-                agent.record(Decision(expert, draft, imagined, revised=revise, info=info), outcome)
-            )
+            expert = prompts.encode_action(action, thought)
+            draft = yield from agent.policy.sample(history)
+            revise = yield from self.rule.should_revise(history, draft, expert, steps_left)
+            decision = Decision(expert)
+            if revise or rng.random() < self.settings.keep_share:
+                decision = yield from self._labelled(history, draft, expert, revise)
+            if draft.action not in ("", expert.action) and rng.random() < self.settings.roll_in:
+                info = {**decision.info, "expert_ids": expert.tokens}
+                decision = decision._replace(chosen=draft, info=info)
+            outcome = yield Act(decision.chosen.action)
+            steps.append(agent.record(decision, outcome))
             if outcome.done:
                 break
-            history = prompts.extend(history, expert.tokens, outcome.observation)
+            history = prompts.extend(history, decision.chosen.tokens, outcome.observation)
         reward = sum(step.reward or 0.0 for step in steps)
         return Episode(task, outcome.success, reward, initial_observation, tuple(steps))
+
+    def _labelled(
+        self, history: History, draft: Response, expert: Response, revise: bool
+    ) -> Program[Decision]:
+        world_model, reflector = self.agent.world_model, self.agent.reflector
+        assert world_model and reflector
+        imagined, info = (yield from world_model.predict(history, draft)), Record()
+        if isinstance(reflector, RationaleReflector):
+            info |= (yield from reflector.reflect(history, draft, imagined)).info
+        info["draft_ids"] = draft.tokens
+        return Decision(expert, draft, imagined, revised=revise, info=info)

@@ -14,6 +14,7 @@ from comap_jax.core import (
     Reflector,
     Response,
     Scalar,
+    Step,
     StepExamples,
     Tokens,
 )
@@ -94,19 +95,25 @@ class ComapExamples(ExampleBuilder):
     rng: random.Random
 
     def labelled(self, episode: Episode, imitate: bool = False) -> list[StepExamples]:
-        """Returns L_ref for an expert's episode with first labels, and perhaps its L_exp."""
+        """Returns L_ref for an episode with first labels, and perhaps L_exp for its expert steps.
+
+        Those end where a draft is first executed, so a draft never learns from a first label.
+        """
         steps: list[StepExamples] = []
-        for history, expert, step in self.prompts.replay(episode):
-            draft = self.prompts.parse(tuple(step.info["draft_ids"]))
-            future = self.prompts.chat.encode(step.imagined or "")[
-                : self.prompts.settings.max_observation_tokens
-            ]
-            action, head = self.reflection(
-                history, draft, future, step.info.get("rationale"), expert if step.revised else None
-            )
-            examples = [action._replace(term="ref_action"), head._replace(term="ref_head")]
-            steps.append(examples + [self.imitation(history, expert)] * imitate)
-        return steps
+        for history, executed, step in self.prompts.replay(episode):
+            other = step.info.get("expert_ids")
+            expert = self.prompts.parse(tuple(other)) if other else executed
+            imitate = imitate and not other
+            labels = [] if step.revised is None else self._first_label(history, step, expert)
+            steps.append(labels + [self.imitation(history, expert)] * imitate)
+        return list(filter(None, steps))
+
+    def _first_label(self, history: History, step: Step, expert: Response) -> list[Example]:
+        prompts, revision = self.prompts, expert if step.revised else None
+        draft = prompts.parse(tuple(step.info["draft_ids"]))
+        future = prompts.chat.encode(step.imagined or "")[: prompts.settings.max_observation_tokens]
+        action, head = self.reflection(history, draft, future, step.info.get("rationale"), revision)
+        return [action._replace(term="ref_action"), head._replace(term="ref_head")]
 
     def for_policy(self, step: Transition) -> StepExamples:
         """Returns the online terms, on the state that the world-state gate lets through."""

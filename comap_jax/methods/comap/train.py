@@ -48,7 +48,7 @@ from comap_jax.methods.comap.agent import (
 )
 from comap_jax.methods.comap.config import ABLATIONS, SECTIONS, settings_of
 from comap_jax.methods.comap.extensions import calibration, probes, relabelling
-from comap_jax.methods.comap.labels import ReturnLabeller
+from comap_jax.methods.comap.labels import FirstLabeller, ReturnLabeller
 from comap_jax.methods.comap.losses import (
     ComapExamples,
     JointLoss,
@@ -161,17 +161,17 @@ class Comap(Method):
         """The policy learns to reflect, from the returns of its drafts and the expert's actions."""
         h, settings = self.harness, self.config.reflection_init
         shown = _stand_ins(self.config, h.env, h.demonstrations)
-        labeller, agent = ReturnLabeller(self.prompts, self.config.returns), self.training_agent()
+        rule = ReturnLabeller(self.prompts, self.config.returns)
+        labeller = FirstLabeller(self.training_agent(), rule, settings, h.max_steps)
 
         def play(task: str, observation: str) -> Program[Episode]:
-            return labeller.label_expert_episode(
-                agent, task, observation, h.max_steps, shown.get(task)
-            )
+            rng = random.Random(h.seed("labels", task))
+            return labeller.label_episode(task, observation, shown.get(task), rng)
 
         tasks = draw_tasks(list(shown) or h.env.tasks("train"), settings.episodes, h.seed("tasks"))
         episodes = h.rollout("rollouts", self.acting(params), tasks, play, Episode, privileged=True)
         self.memory = {"_labelled": [episode.to_json() for episode in episodes]}
-        rate = metrics.mean(bool(step.revised) for e in episodes for step in e.steps)
+        rate = metrics.mean(s.revised for e in episodes for s in e.steps if s.revised is not None)
         h.log({"phase": "experience", "revise_label_rate": rate or 0.0})
 
         examples = self.new_examples()
@@ -228,6 +228,12 @@ class Comap(Method):
     def validate(cls, config: Config, env: Environment) -> None:
         if config.rounds.labels == "expert" and not env.has_expert:
             raise UserError(f"{env.name} has no expert: set rounds.labels to gate.")
+        first = config.reflection_init
+        if first.roll_in and (first.replay or not env.has_expert):
+            raise UserError(
+                "reflection_init.roll_in leaves the demonstrations, so it needs an environment "
+                "with an expert, and reflection_init.replay off."
+            )
 
     @classmethod
     def validate_demonstrations(

@@ -1,9 +1,11 @@
 """The first labels, from returns."""
 
+import random
+
 import pytest
 
-from comap_jax.core import Agent, AskExpert, Generate, Policy
-from comap_jax.methods.comap.labels import ReturnLabeller, play_on
+from comap_jax.core import Agent, AskExpert, Episode, Generate, Policy, UserError
+from comap_jax.methods.comap.labels import FirstLabeller, ReturnLabeller, play_on
 from tests.methods.comap.corridor import WON, comap
 from tests.scripted import Corridor, drive, says
 
@@ -59,12 +61,42 @@ def test_one_greedy_policy_continues_both_branches():
     assert {r.temperature for r in requests if isinstance(r, Generate)} == {0}
 
 
+def first_labels(replies, shown=None, **settings):
+    method = comap(reflection_init=settings)
+    rule = ReturnLabeller(method.prompts, method.config.returns)
+    labeller = FirstLabeller(method.training_agent(), rule, method.config.reflection_init, 9)
+    program = labeller.label_episode("t", "cell 0", shown, random.Random(0))
+    episode, _ = drive(program, [says(text) for text in replies], Corridor())
+    return method, Episode.from_json(episode.to_json())
+
+
 @pytest.mark.parametrize("shown", [None, WON])
 def test_initialisation_follows_the_expert_and_labels_the_policys_drafts(shown):
-    method = comap()
-    replies = [says(t) for t in ("wait", "cell 0", "walk", "cell 2", "right", "cell 3")]
-    labeller = ReturnLabeller(method.prompts, method.config.returns)
-    program = labeller.label_expert_episode(method.training_agent(), "t", "cell 0", 9, shown)
-    episode, _ = drive(program, replies, Corridor())
+    _, episode = first_labels(("wait", "cell 0", "walk", "cell 2", "right", "cell 3"), shown)
     found = [(step.action, step.draft, step.revised) for step in episode.steps]
     assert found == [("right", "wait", True), ("right", "walk", False), ("right", "right", False)]
+
+
+def test_a_label_that_is_left_out_costs_no_imagined_state_and_its_step_is_still_imitated():
+    method, episode = first_labels(("wait", "cell 0", "walk", "right"), keep_share=1e-9)
+    assert [step.revised for step in episode.steps] == [True, None, None]
+    examples = method.new_examples()
+    terms = [[e.term for e in step] for step in examples.labelled(episode, imitate=True)]
+    assert terms == [["ref_action", "ref_head", "imitation"], ["imitation"], ["imitation"]]
+    assert len(examples.labelled(episode)) == 1
+
+
+def test_an_executed_draft_is_revised_to_the_experts_action_and_ends_imitation():
+    replies = ("right", "cell 1", "wait", "cell 1", "right", "cell 2", "right", "cell 3")
+    method, episode = first_labels(replies, roll_in=1.0)
+    assert [step.action for step in episode.steps] == ["right", "wait", "right", "right"]
+    steps = method.new_examples().labelled(episode, imitate=True)
+    assert [len(step) for step in steps] == [3, 2, 2, 2]
+    (action, head), imitated = steps[1], steps[0][-1]
+    assert action.target == imitated.target and head.target == (1,)
+
+
+def test_roll_in_is_refused_where_demonstrations_stand_in_for_the_expert():
+    method = comap(reflection_init={"roll_in": 0.5, "replay": True})
+    with pytest.raises(UserError, match="roll_in"):
+        method.validate(method.config, method.harness.env)
