@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from comap_jax.core import (
     POLICY,
+    Agent,
     Config,
     Environment,
     Episode,
@@ -15,12 +16,14 @@ from comap_jax.core import (
     NonNegativeInt,
     Params,
     PositiveInt,
+    Program,
     PromptBuilder,
     RoleParams,
     Sections,
     Step,
     UserError,
     metrics,
+    run_episode,
 )
 from comap_jax.data.demonstrations import step_limit
 from comap_jax.data.tasks import seed_of
@@ -33,6 +36,7 @@ class SelfImitationConfig(FitConfig):
     rounds: NonNegativeInt = 4  #: Rounds of play and imitation
     steps: NonNegativeInt = 20_000  #: Real steps that a round adds; 0 only imitates on
     attempts: PositiveInt = 1  #: Most plays of a task in a row, until one is won
+    patience: PositiveInt | None = None  #: Steps in a row with nothing new that end an episode
     replay: PositiveInt | None = None  #: Episodes in a pass, repeated if need be; else the buffer
 
 
@@ -81,7 +85,23 @@ class SelfImitation(IterativeMethod):
 
     def play_batch(self, params: RoleParams, games: Sequence[tuple[str, int]]) -> list[Episode]:
         """Plays each pair of a task and a sample's number."""
-        return self.collect("rollouts", params, games)
+
+        def play(task: str, observation: str) -> Program[Episode]:
+            return self.play_episode(Agent(self.policy(self.config.rollout)), task, observation)
+
+        return self.harness.rollout("rollouts", params, games, play, Episode)
+
+    def play_episode(self, agent: Agent, task: str, observation: str) -> Program[Episode]:
+        """Plays a training episode, and spends no more real steps on one that is stuck."""
+        patience = self.config.self_imitation.patience
+
+        def is_stuck(steps: Sequence[Step]) -> bool:
+            if not patience or len(steps) < patience:
+                return False
+            seen = [observation, *(step.observation for step in steps)]
+            return all(metrics.nothing_new(seen[t], seen[:t]) for t in range(-patience, 0))
+
+        return run_episode(agent, task, observation, self.harness.max_steps, is_stuck)
 
     def keep_wins(self, episodes: Iterable[Episode]) -> None:
         """Keeps each task's win with the highest reward, and then the fewest steps."""

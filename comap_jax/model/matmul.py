@@ -39,26 +39,29 @@ def dot_rows(
     return y.T.reshape(*x.shape[:-1], -1)
 
 
-def dot_thin(
+def dot_kernel(
     x: Float[Array, "*n inputs"], matrix: Float[Array, "inputs outputs"]
 ) -> Float[Array, "*n outputs"]:
-    """`x @ matrix`, where one side of the matrix is short, as an adapter's is."""
+    """`x @ matrix`, for a matrix that may be trained."""
     if not on_cpu():
         return dot("...i,io->...o", x, matrix)
-    return _dot_thin(x.reshape(-1, x.shape[-1]), matrix).reshape(*x.shape[:-1], -1)
+    return _dot_kernel(x.reshape(-1, x.shape[-1]), matrix).reshape(*x.shape[:-1], -1)
 
 
 @jax.custom_vjp
-def _dot_thin(x: Array, matrix: Array) -> Array:
+def _dot_kernel(x: Array, matrix: Array) -> Array:
     return x @ matrix
 
 
-def _thin_gradients(inputs: tuple[Array, Array], d_y: Array) -> tuple[Array, Array]:
-    """The matrix's gradient needs one operand transposed. Left alone, XLA may pick the wide one."""
+def _kernel_gradients(inputs: tuple[Array, Array], d_y: Array) -> tuple[Array, Array]:
+    """The matrix's gradient needs one operand transposed, and the narrower one costs less.
+
+    Left alone, XLA folds the transposition into a kernel that is less than half as fast.
+    """
     x, matrix = inputs
     barrier, narrows = jax.lax.optimization_barrier, x.shape[1] > d_y.shape[1]
     d_matrix = barrier(barrier(d_y.T) @ x).T if narrows else barrier(barrier(x.T) @ d_y)
     return d_y @ matrix.T, d_matrix
 
 
-_dot_thin.defvjp(lambda x, matrix: (x @ matrix, (x, matrix)), _thin_gradients)
+_dot_kernel.defvjp(lambda x, matrix: (x @ matrix, (x, matrix)), _kernel_gradients)

@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, Int
 
 from comap_jax.model import sharding
 from comap_jax.model.architecture import Architecture
-from comap_jax.model.matmul import dot, dot_rows, dot_thin
+from comap_jax.model.matmul import dot, dot_kernel, dot_rows
 from comap_jax.types import Params
 
 Queries = Float[Array, "rows tokens heads head_width"]
@@ -86,13 +86,13 @@ class Projection(nn.Module):
         else:
             init = nn.initializers.variance_scaling(1 / 3, "fan_in", "normal")
             kernel = self.param("kernel", init, (x.shape[-1], self.features))
-            y = dot("...i,io->...o", x, kernel.astype(x.dtype))
+            y = dot_kernel(x, kernel.astype(x.dtype))
         if self.has_variable("lora", "a"):
             a, b = (jnp.asarray(self.get_variable("lora", name), x.dtype) for name in "ab")
             if self.lora_dropout and self.has_rng("dropout"):
                 axes = sharding.ROWS, None, sharding.input_axis(self.name)
                 x = sharding.dropout(x, self.make_rng("dropout"), self.lora_dropout, *axes)
-            y += dot_thin(dot_thin(x, a) * self.lora_scale, b)
+            y += dot_kernel(dot_kernel(x, a) * self.lora_scale, b)
         return y
 
 

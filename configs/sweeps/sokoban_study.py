@@ -1,7 +1,7 @@
 """Does the world model pay? Each seed's rows share one warm start of the policy.
 
 The contrast, named before any `test` level was played: the success of `comap_search` after its last
-round, less that of the best model-free row with as many real steps, about 3,800.
+round, less that of the best model-free row with as many real steps, about 2,000.
 """
 
 from typing import Any
@@ -17,7 +17,7 @@ _CONTROL = {"eval.watch": False}
 _ROWS: dict[str, dict[str, Any]] = {
     "self_imitation": {
         **_FEW_WINS,
-        **{"self_imitation.rounds": 4, "self_imitation.steps": 850, "rollout.temperature": 2.0},
+        **{"self_imitation.rounds": 4, "self_imitation.steps": 380, "rollout.temperature": 2.0},
     },
     "comap_search": {},
     "no_world_model": {**_SEARCH, **_FEW_WINS, "method.ablations": ("no_world_model",)},
@@ -29,6 +29,22 @@ _ROWS: dict[str, dict[str, Any]] = {
         **{"rl.rounds": 4, "rl.iterations": 4, "rl.tasks": 32, "rl.group": 4, "rl.skip_ties": True},
         **{"rl.batch_size": 2000, "rl.learning_rate": 0.008, "rl.temperature": 2.0},
         "rl.kl_weight": 0.0,
+    },
+    "no_world_model_long": {
+        **{**_SEARCH, "method.ablations": ("no_world_model",), "self_imitation.rounds": 6},
+        **{"self_imitation.steps": 3000, "self_imitation.epochs": 3},
+        "comap_search.world_model.epochs": 2,
+    },
+    "comap": {
+        **{"prompt.context_length": 192, "method.distill_share": 0.5},
+        **{"reflection_init.episodes": 25, "reflection_init.demonstrations": 100},
+        **{"rounds.episodes": 16, "rounds.demonstrations": 100, "rounds.rehearsals": 100},
+        **{
+            f"{phase}.{key}": x
+            for phase in ("reflection_init.policy", "rounds.policy", "rounds.world_model")
+            for key, x in {"epochs": 3, "batch_size": 20, "learning_rate": 0.002}.items()
+        },
+        **{"eval.max_revisions": 15, "eval.reviewed_episodes": 40, **_CONTROL},
     },
     "no_reanalysis": {**_SEARCH, **_CONTROL, **_FEW_WINS, "method.ablations": ("no_reanalysis",)},
     "frozen_world_model": {**_SEARCH, **_CONTROL, "method.ablations": ("frozen_world_model",)},

@@ -27,7 +27,6 @@ from comap_jax.core import (
     UserError,
     WarmStartConfig,
     metrics,
-    run_episode,
 )
 from comap_jax.core.warm_start import fit_policy
 from comap_jax.methods.comap_search.config import ABLATIONS, ComapSearchConfig, LookaheadConfig
@@ -73,7 +72,7 @@ class ComapSearch(SelfImitation):
     def warm_start(self, params: RoleParams) -> RoleParams:
         """The policy imitates. The world model learns the demonstrations and the policy's play."""
         h, settings, policy = self.harness, self.config.warm_start, fit_policy(self, params[POLICY])
-        played = self.collect("rollouts", {POLICY: policy}, h.training_tasks(settings.rollouts))
+        played = super().play_batch({POLICY: policy}, h.training_tasks(settings.rollouts))
         self.keep_wins(played)
         start = policy if settings.joint else params[WORLD_MODEL]
         world = self.learn_steps(start, [*h.demonstrations, *played], settings.world_model)
@@ -158,7 +157,7 @@ class ComapSearch(SelfImitation):
             agent = dataclasses.replace(
                 self.agent(observation), exploration=exploration, rng=rng, shows_tree=False
             )
-            return run_episode(agent, task, observation, h.max_steps)
+            return self.play_episode(agent, task, observation)
 
         return h.rollout("rollouts", params, games, play, Episode)
 
