@@ -14,13 +14,13 @@ def get_config() -> ConfigDict:
     config.prompt.update(max_action_tokens=8, max_reflection_tokens=8)
 
     config.optimizer.update(name="muon", schedule="trapezoid", weight_decay=0.05)
-    config.warm_start.update(joint=True, state_weight=1.0, rollouts=300)
-    config.warm_start.policy.update(epochs=24, batch_size=48, learning_rate=0.005)
+    config.warm_start.update(joint=True, state_weight=0.5, rollouts=300)
+    config.warm_start.policy.update(epochs=50, batch_size=48, learning_rate=0.005)
     config.warm_start.world_model.update(epochs=2, batch_size=48, learning_rate=0.005)
-    config.self_imitation.update(rounds=5, steps=20_000, patience=4)
+    config.self_imitation.update(rounds=3, steps=12_000, patience=4, augment=0.7)
     config.self_imitation.update(epochs=2, batch_size=48, learning_rate=0.005)
     # What a closed drawer holds cannot be imagined, so the search is short.
-    config.lookahead.update(budget=4, depth=2, sure=0.9)
+    config.lookahead.update(budget=6, candidates=4, min_probability=0.002, depth=2, sure=0.5)
     config.comap_search.update(imagined_tasks=0, imagined_states=0, transitions=20_000)
     config.comap_search.world_model.update(epochs=1, batch_size=48, learning_rate=0.003)
 

@@ -13,7 +13,7 @@ from comap_jax.data.prompt_builder import PromptBuilder
 from comap_jax.envs.base import Environment
 from comap_jax.errors import UserError
 from comap_jax.inference.requests import Program
-from comap_jax.schema import Config, EvalConfig, RolloutConfig, Section
+from comap_jax.schema import Config, EvalConfig, FitConfig, RolloutConfig, Section
 from comap_jax.training.losses import Objective
 from comap_jax.types import Record, RoleParams
 from comap_jax.workdir import RunPlan, Workdir
@@ -205,6 +205,12 @@ class Method(abc.ABC):
             return run_episode(make(observation), task, observation, self.harness.max_steps)
 
         return self.harness.rollout(phase, self.acting(params), tasks, play, Episode)
+
+    def passes(
+        self, episodes: Sequence[Episode], fit: FitConfig
+    ) -> tuple[Sequence[Episode], FitConfig]:
+        """Returns what a warm start learns in place of `episodes`, for a method that augments."""
+        return episodes, fit
 
     def acting(self, params: RoleParams) -> RoleParams:
         """Returns the weights of the roles that play."""

@@ -42,9 +42,10 @@ def fit_policy(method: Method, start: Params) -> Params:
     h, settings = method.harness, method.config.warm_start
     if POLICY in method.inherited_roles:
         return start
-    data = [method.examples.from_episode(e, True, settings.joint) for e in h.demonstrations]
+    episodes, fit = method.passes(h.demonstrations, settings.policy)
+    data = [method.examples.from_episode(e, True, settings.joint) for e in episodes]
     loss = NllLoss(state_weight=settings.state_weight)
-    return h.fit("policy", start, data, loss, settings.policy)
+    return h.fit("policy", start, data, loss, fit)
 
 
 def fit_world_model(

@@ -2,7 +2,8 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping, Sequence
+import random
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -72,6 +73,8 @@ class Played(Protocol):
     @property
     def task_id(self) -> str: ...
     @property
+    def initial_observation(self) -> str: ...
+    @property
     def reward(self) -> float: ...
     @property
     def steps(self) -> Sequence[PlayedStep]: ...
@@ -89,6 +92,7 @@ class Environment(abc.ABC):
     """Tells a pretrained model what the game is and which commands it takes."""
     success_means: str = "the goal was reached"
     has_expert: bool = True
+    has_symmetry: bool = False
     lists_actions: bool = True
     """Whether its games have `admissible_actions`."""
     shows_effects: bool = False
@@ -153,6 +157,10 @@ class Environment(abc.ABC):
         one before the action.
         """
         return action
+
+    def symmetry(self, episode: Played, rng: random.Random) -> Callable[[str], str]:
+        """Draws a rewriting of the episode's texts under which the game's rules still hold."""
+        raise UserError(f"{self.name} has no symmetry by which to augment episodes.")
 
     def type_of_task(self, task: str) -> str | None:
         """Returns the family that a task belongs to, by which a report filters episodes."""

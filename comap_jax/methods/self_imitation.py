@@ -1,8 +1,11 @@
 """Self-imitation: the model-free baseline, after Oh et al. (arXiv 1806.05635)."""
 
+import dataclasses
 import itertools
 import random
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+import msgspec
 
 from comap_jax.core import (
     POLICY,
@@ -11,6 +14,7 @@ from comap_jax.core import (
     Environment,
     Episode,
     FitConfig,
+    Fraction,
     IterativeMethod,
     NllLoss,
     NonNegativeInt,
@@ -37,6 +41,7 @@ class SelfImitationConfig(FitConfig):
     steps: NonNegativeInt = 20_000  #: Real steps that a round adds; 0 only imitates on
     attempts: PositiveInt = 1  #: Most plays of a task in a row, until one is won
     patience: PositiveInt | None = None  #: Steps in a row with nothing new that end an episode
+    augment: Fraction = 0.0  #: Share of episodes rewritten by the game's symmetry, in each pass
     replay: PositiveInt | None = None  #: Episodes in a pass, repeated if need be; else the buffer
 
 
@@ -49,6 +54,12 @@ class SelfImitation(IterativeMethod):
     def validate(cls, config: Config, env: Environment) -> None:
         if 0 < config.self_imitation.steps < (limit := step_limit(config, env)):
             raise UserError(f"self_imitation.steps must be 0, or at least an episode's {limit}.")
+        if config.self_imitation.augment and not env.has_symmetry:
+            raise UserError(f"{env.name} has no symmetry: set self_imitation.augment to 0.")
+
+    @classmethod
+    def warm_start_key(cls, config: Config) -> object:
+        return None if config.self_imitation.augment else super().warm_start_key(config)
 
     @classmethod
     def privileges(cls, config: Config) -> list[str]:
@@ -117,9 +128,39 @@ class SelfImitation(IterativeMethod):
         h, settings = self.harness, self.config.self_imitation
         buffer = [*h.imitable, *map(Episode.from_json, self.memory.get("_wins", ())), *more]
         random.Random(h.seed("replay")).shuffle(buffer)
-        data = map(self.examples.actions, buffer)
-        replayed = list(itertools.islice(itertools.cycle(data), settings.replay or len(buffer)))
-        return h.fit("policy", policy, replayed, NllLoss(), settings)
+        replayed = itertools.islice(itertools.cycle(buffer), settings.replay or len(buffer))
+        episodes, fit = self.passes(list(replayed), settings)
+        return h.fit("policy", policy, list(map(self.examples.actions, episodes)), NllLoss(), fit)
+
+    def passes(
+        self, episodes: Sequence[Episode], fit: FitConfig
+    ) -> tuple[Sequence[Episode], FitConfig]:
+        """With `augment`, all epochs become one, in which no two rewritings are the same."""
+        h, share = self.harness, self.config.self_imitation.augment
+        if not share:
+            return episodes, fit
+        rng = random.Random(h.seed("symmetries"))
+        varied = [
+            rewritten(episode, h.env.symmetry(episode, rng)) if rng.random() < share else episode
+            for episode in [*episodes] * fit.epochs
+        ]
+        return varied, msgspec.structs.replace(fit, epochs=1)
+
+
+def rewritten(episode: Episode, rewrite: Callable[[str], str]) -> Episode:
+    """Returns the episode with other texts, and without the tokens that spelt the old ones."""
+    steps = (
+        Step(
+            rewrite(step.action),
+            rewrite(step.observation),
+            step.thought and rewrite(step.thought),
+            step.random,
+            info=step.info,
+        )
+        for step in episode.steps
+    )
+    opening = rewrite(episode.initial_observation)
+    return dataclasses.replace(episode, initial_observation=opening, steps=tuple(steps))
 
 
 def without_loops(episode: Episode, prompts: PromptBuilder) -> Episode:

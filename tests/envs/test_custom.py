@@ -408,3 +408,16 @@ def test_smoke_runs_every_stage_and_is_reopened_from_another_folder(tmp_path):
     with contextlib.chdir(workdir):
         load_agent(".")
     assert sys.modules["switchboard"].__file__ == str(EXAMPLES / "switchboard.py")
+
+
+def test_a_symmetry_is_optional(example):
+    assert not example.has_symmetry
+    mirrored = edited("Switchboard.symmetry = lambda self, episode, rng: str.upper")
+    assert mirrored.has_symmetry and mirrored.symmetry(None, None)("on") == "ON"
+
+
+@pytest.mark.parametrize("returned", ["len", "None", "lambda text: 1 / 0"])
+def test_a_wrong_symmetry_is_named(returned):
+    env = edited(f"Switchboard.symmetry = lambda self, episode, rng: {returned}")
+    with pytest.raises(UserError, match="symmetry"):
+        env.symmetry(None, None)("on")

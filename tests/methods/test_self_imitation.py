@@ -1,10 +1,11 @@
+import collections
 import random
 
 import pytest
 
 from comap_jax.errors import UserError
 from comap_jax.methods.self_imitation import without_loops
-from tests.scripted import walk
+from tests.scripted import Corridors, walk
 from tests.trained import method, says, taught
 
 
@@ -72,4 +73,38 @@ def test_a_lost_task_is_tried_again():
 def test_a_round_too_short_for_one_episode_is_refused():
     learner = method("self_imitation", **{"self_imitation.steps": 5, "env.max_steps": 6})
     with pytest.raises(UserError, match="at least an episode's 6"):
+        learner.validate(learner.config, learner.harness.env)
+
+
+@pytest.mark.parametrize(("reply", "steps"), [("wait", 2), ("jump", 3), ("left", 6)])
+def test_a_training_episode_ends_once_it_has_shown_nothing_new_for_so_long(reply, steps):
+    keys = {"self_imitation.patience": 2, "env.max_steps": 6}
+    learner = method("self_imitation", lambda *_: says(reply), **keys)
+    (episode,) = learner.play_batch({}, [("train/0", 0)])
+    assert len(episode.steps) == steps
+
+
+class Synonyms(Corridors):
+    has_symmetry = True
+
+    def symmetry(self, episode, rng):
+        return lambda text: text.replace("right", "walk")
+
+
+@pytest.mark.parametrize("stage", ["warm_start", "round_1"])
+def test_each_pass_rewrites_its_own_share_of_the_episodes(stage):
+    fit = {"epochs": 200, "batch_size": 4}
+    keys = {"self_imitation": {"augment": 0.25, "steps": 0, **fit}, "warm_start.policy": fit}
+    learner = method("self_imitation", env=Synonyms(), **keys, **{"warm_start.joint": False})
+    learner.train(stage, {"policy": []})
+    (trained,) = learner.harness.backend.fits
+    actions = collections.Counter(action for *_, action in taught(trained.data))
+    assert actions.total() == 600 and actions["walk"] == pytest.approx(150, abs=45)
+    assert trained.settings.epochs == 1
+
+
+def test_an_augmented_warm_start_is_not_shared_and_needs_a_symmetry():
+    learner = method("self_imitation", **{"self_imitation.augment": 0.5})
+    assert learner.warm_start_key(learner.config) is None
+    with pytest.raises(UserError, match="no symmetry"):
         learner.validate(learner.config, learner.harness.env)

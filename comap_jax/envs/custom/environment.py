@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+import random
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +32,14 @@ class Custom(Environment):
         self.name, self.theirs, self._timeout = name, theirs, timeout
         read = {part: self._read(part) for part in {*_REQUIRED, *_OPTIONAL, *_METHODS}}
         self._parts = parts = {part: read[part] for part in read if read[part] is not _MISSING}
-        for part in "facts", "echo":  # These names may hold their own data, as any other may.
+        for part in (
+            "facts",
+            "echo",
+            "symmetry",
+        ):  # These names may hold their own data.
             if not callable(parts.get(part)):
                 parts.pop(part, None)
+        self.has_symmetry = "symmetry" in parts
         missing = ", ".join(part for part in _REQUIRED if part not in parts)
         checks.expect(not missing, f"What {name} returns", f"an object with {missing}", theirs)
         self.instruction = checks.text(f"{name}: instruction", parts["instruction"])
@@ -100,6 +106,13 @@ class Custom(Environment):
 
     def echo(self, observation: str, action: str) -> str:
         return checks.text(f"{self.name}: echo()", self._ask("echo", observation, action))
+
+    def symmetry(self, episode: Played, rng: random.Random) -> Callable[[str], str]:
+        what, rewrite = f"{self.name}: symmetry()", self._ask("symmetry", episode, rng)
+        checks.expect(callable(rewrite), what, "a function of a text", rewrite)
+        return lambda text: checks.text(
+            what, guarded(f"{what} failed", UserError, self._timeout, lambda: rewrite(text))
+        )
 
     def type_of_task(self, task: str) -> str | None:
         """A task that cannot start need not have a type."""

@@ -1,18 +1,23 @@
 """What the environments of one-room games have in common."""
 
 import abc
+import random
+import re
+from collections.abc import Callable
 from typing import cast
 
 from comap_jax.envs.base import Environment, Played
 from comap_jax.envs.rooms.engine import RoomGame
 from comap_jax.envs.rooms.language import Language, condense
+from comap_jax.envs.rooms.memory import names_in
+from comap_jax.envs.rooms.scene import kind_of
 
 
 class RoomEnvironment(Environment):
     """Answers the questions about text from the games' `Language`."""
 
     splits = ("train", "tuning", "valid_seen", "valid_unseen")
-    shows_effects = True
+    shows_effects = has_symmetry = True
 
     @property
     @abc.abstractmethod
@@ -45,3 +50,16 @@ class RoomEnvironment(Environment):
 
     def echo(self, observation: str, action: str) -> str:
         return self.language.echo(action)
+
+    def symmetry(self, episode: Played, rng: random.Random) -> Callable[[str], str]:
+        """Shuffles the kinds of the objects that were seen, in the task too.
+
+        Receptacles and the task's lamp keep theirs. The room may then be one that no task has,
+        with a hot fork in it.
+        """
+        opening = episode.initial_observation
+        seen = (name for step in episode.steps for name in names_in(condense(step.observation)))
+        fixed = {*map(kind_of, names_in(opening)), self.language.read_goal(opening).place}
+        kinds = sorted(set(map(kind_of, seen)) - fixed)
+        renamed = dict(zip(kinds, rng.sample(kinds, len(kinds)), strict=True))
+        return lambda text: re.sub(r"\w+", lambda word: renamed.get(word[0], word[0]), text)

@@ -18,12 +18,13 @@ class LookaheadConfig(Section):
     """The search before a real step."""
 
     budget: PositiveInt = 32  #: Most newly imagined steps before one real step
+    episode_budget: PositiveInt | None = None  #: Imagined steps after which each real one gets few
     candidates: NonNegativeInt = 3  #: Actions that are tried beside the draft, in each state
     min_probability: Fraction = 0.005  #: The policy's least probability for such an action
     depth: PositiveInt = 15  #: Most imagined steps in a row
     confidence: Fraction = 0.2  #: Probability of an imagined state below which search stops there
     value_weight: NonNegativeFloat = 0.5  #: Weight of the log value beside the log-probability
-    sure: Fraction | None = None  #: Probability from which a new draft is executed with no search
+    sure: Fraction | None = None  #: Probability from which an accepted draft needs no search
 
 
 class ComapSearchConfig(Section):

@@ -74,7 +74,7 @@ class SearchAgent(Agent):
         )
         if self.rng and self.rng.random() < self.exploration:
             chosen, _ = self.rng.choice(candidates)
-        elif not chosen and is_sure and not self._repeats(history, draft):
+        elif not chosen and is_sure and (yield from self._is_promising(history, draft)):
             chosen = draft
         elif not chosen:
             tree = yield from self.search(history)
@@ -118,13 +118,12 @@ class SearchAgent(Agent):
                 heapq.heappush(frontier, (cost - log_prob - promise, next(order), *entry))
 
         yield from expand(None, 0.0, 0)
-        limit = len(self._predictions) + settings.budget
+        limit = len(self._predictions) + self._allowance()
         while frontier and len(self._predictions) < limit:
             _, _, cost, depth, parent, action, log_prob = heapq.heappop(frontier)
             history = parent.prediction.history if parent else root
-            if (key := (history.tokens, action.action)) not in self._predictions:
-                self._predictions[key] = yield from self.world_model.step(history, action)
-            nodes.append(node := Node(parent, action, log_prob, self._predictions[key]))
+            prediction = yield from self._predict(history, action)
+            nodes.append(node := Node(parent, action, log_prob, prediction))
             _, after, estimate, confidence = node.prediction
             if confidence < settings.confidence or estimate.rejected > 0.5:
                 continue
@@ -149,6 +148,24 @@ class SearchAgent(Agent):
         other._predictions, other._plan = dict(self._predictions), dict(self._plan)
         other._tried = self._tried.copy()
         return other
+
+    def _allowance(self) -> int:
+        """Once the episode's budget is spent, it is only as many as the candidates of one state."""
+        budget, whole = self.settings.budget, self.settings.episode_budget
+        if whole is None:
+            return budget
+        return min(budget, max(whole - len(self._predictions), 1 + self.settings.candidates))
+
+    def _predict(self, history: History, action: Response) -> Program[Prediction]:
+        if (key := (history.tokens, action.action)) not in self._predictions:
+            self._predictions[key] = yield from self.world_model.step(history, action)
+        return self._predictions[key]
+
+    def _is_promising(self, history: History, action: Response) -> Program[bool]:
+        """Whether the action is new in this state, and imagined to be accepted."""
+        if self._repeats(history, action):
+            return False
+        return (yield from self._predict(history, action)).estimate.rejected <= 0.5
 
     def _correct(self, history: History) -> None:
         """Puts the real outcome of the last action in the place of the imagined one."""

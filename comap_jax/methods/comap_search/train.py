@@ -84,14 +84,12 @@ class ComapSearch(SelfImitation):
         stored = [*self.memory.get("_real", ()), *(_with_outcomes(e).to_json() for e in episodes)]
         totals = itertools.accumulate(len(record["steps"]) for record in reversed(stored))
         self.memory["_real"] = stored[-max(sum(n <= settings.transitions for n in totals), 1) :]
-        data = [
-            model.transitions(Episode.from_json(e), settings, self.imagines)
-            for e in self.memory["_real"]
-        ]
-        for episode, steps in zip(reversed(episodes), data[::-1], strict=False):
-            data += filter(
-                None, [list(itertools.compress(steps, map(self._surprised, episode.steps)))]
-            )
+        real = list(map(Episode.from_json, self.memory["_real"]))
+        surprises = [[*map(self._surprised, e.steps)] for e in episodes[::-1][: len(real)]]
+        real, fit = self.passes(real, fit)
+        data = [model.transitions(episode, settings, self.imagines) for episode in real]
+        for surprised, steps in zip(surprises, data[::-1], strict=False):
+            data += filter(None, [list(itertools.compress(steps, surprised))])
         loss = OutcomeLoss(model.heads, settings.max_entropy, settings.outcome_weight)
         return h.fit("world_model", weights, data, loss, fit)
 

@@ -5,7 +5,7 @@ import re
 
 from comap_jax.inference.requests import Reply
 from tests import trained
-from tests.scripted import Corridor
+from tests.scripted import REJECTED, Corridor
 from tests.trained import chat
 
 PARAMS = {"policy": [], "world_model": []}
@@ -29,7 +29,7 @@ def searching(*ablations, policy=WRONG_WAY, world=truth, **overrides):
         imagined, confidence = world(int(cell), action)
         won = 9 if imagined == "cell 3" else -9
         tokens = () if request.max_tokens == 1 else chat().encode(imagined)
-        heads = 0, -9, won, won, 0, 0
+        heads = 0, 9 if imagined == REJECTED else -9, won, won, 0, 0
         return Reply(tokens, (0.0,) * len(tokens), stop, 0.5, math.log(confidence), (), heads)
 
     keys = {"lookahead": {"budget": 32, "candidates": 2}, "method.ablations": ablations or None}

@@ -5,6 +5,7 @@ import pytest
 from comap_jax.core import Decision, Outcome
 from comap_jax.methods.comap_search.world_model import Estimate
 from tests.methods.comap_search.corridor import searching, truth
+from tests.scripted import REJECTED
 from tests.trained import play, run
 
 
@@ -71,9 +72,25 @@ def test_with_no_win_in_sight_it_does_not_repeat_itself():
     assert actions(episode)[:3] == ["wait", "left", "wait"]
 
 
-def test_a_sure_draft_is_executed_with_no_search():
+def test_a_sure_draft_is_imagined_alone_and_executed():
     episode = play(searching(policy={"right": 0.95, "left": 0.05}, **{"lookahead.sure": 0.9}))
-    assert episode.success and imagined(episode) == [0, 0, 0]
+    assert episode.success and imagined(episode) == [1, 1, 1]
+
+
+def test_a_sure_draft_that_would_be_rejected_is_not():
+    def strict(cell, action):
+        return (REJECTED, 1.0) if action == "wait" else truth(cell, action)
+
+    method = searching(
+        policy={"wait": 0.95, "right": 0.05}, world=strict, **{"lookahead.sure": 0.9}
+    )
+    assert actions(play(method)) == ["right"] * 3
+
+
+def test_once_the_episodes_budget_is_spent_a_step_imagines_only_one_states_candidates():
+    endless = {"wait": 0.5, "left": 0.5}
+    episode = play(searching(policy=endless, **{"lookahead.episode_budget": 10}))
+    assert imagined(episode)[0] == 10 and max(imagined(episode)[1:]) == 3
 
 
 def test_an_unlikely_action_is_no_candidate():
