@@ -15,13 +15,15 @@ def get_config() -> ConfigDict:
 
     config.optimizer.update(name="muon", schedule="trapezoid", weight_decay=0.05)
     config.warm_start.update(joint=True, state_weight=0.5, rollouts=300)
-    config.warm_start.policy.update(epochs=50, batch_size=48, learning_rate=0.005)
+    config.warm_start.policy.update(epochs=30, batch_size=48, learning_rate=0.005)
     config.warm_start.world_model.update(epochs=2, batch_size=48, learning_rate=0.005)
-    config.self_imitation.update(rounds=3, steps=12_000, patience=4, augment=0.7)
+    config.self_imitation.update(rounds=5, steps=20_000, patience=6, augment=0.7)
     config.self_imitation.update(epochs=2, batch_size=48, learning_rate=0.005)
     # What a closed drawer holds cannot be imagined, so the search is short.
-    config.lookahead.update(budget=6, candidates=4, min_probability=0.002, depth=2, sure=0.5)
-    config.comap_search.update(imagined_tasks=0, imagined_states=0, transitions=20_000)
+    config.lookahead.update(budget=5, candidates=4, min_probability=1e-4, depth=1, sure=0.0)
+    config.lookahead.update(forget_rejected=True, confidence=0.95)
+    config.comap_search.update(imagined_tasks=0, imagined_states=0, transitions=10_000)
+    config.comap_search.exploration = 0.05
     config.comap_search.world_model.update(epochs=1, batch_size=48, learning_rate=0.003)
 
     config.train.update(rows=2, row_length=512, fill_rows=True, block=64, remat=False)

@@ -159,16 +159,19 @@ class PromptBuilder:
 
     def replay(self, episode: Episode) -> Iterator[tuple[History, Response, Step]]:
         """Yields each step with the history before it and the reply that the agent gave."""
-        history, limit = self.start(episode.initial_observation), self.settings.max_action_tokens
+        history = self.start(episode.initial_observation)
         for step in episode.steps:
-            if step.tokens is not None:
-                reply = Response(step.tokens, step.action, step.thought, step.end)
-            elif self.settings.cut or len(spelt := self._spell(step.action)) < limit:
-                reply = self.encode_action(step.action, step.thought)
-            else:  # An agent's own reply, which the limit had cut.
-                reply = Response(spelt[:limit], step.action, end=())
-            yield history, reply, step
+            yield history, (reply := self.reply_of(step)), step
             history = self.extend(history, reply.tokens, step.observation)
+
+    def reply_of(self, step: Step) -> Response:
+        """Returns the reply that the agent gave at a step, as it was sampled if that is known."""
+        limit = self.settings.max_action_tokens
+        if step.tokens is not None:
+            return Response(step.tokens, step.action, step.thought, step.end)
+        if self.settings.cut or len(spelt := self._spell(step.action)) < limit:
+            return self.encode_action(step.action, step.thought)
+        return Response(spelt[:limit], step.action, end=())  # The limit had cut the agent's own.
 
     @property
     def _head(self) -> Tokens:

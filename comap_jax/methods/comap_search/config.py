@@ -23,7 +23,9 @@ class LookaheadConfig(Section):
     min_probability: Fraction = 0.005  #: The policy's least probability for such an action
     depth: PositiveInt = 15  #: Most imagined steps in a row
     confidence: Fraction = 0.2  #: Probability of an imagined state below which search stops there
+    veto: Fraction = 0.95  #: Probability of a rejection above which an action is avoided
     value_weight: NonNegativeFloat = 0.5  #: Weight of the log value beside the log-probability
+    forget_rejected: bool = False  #: A rejected step leaves the history, and the next one is tried
     sure: Fraction | None = None  #: Probability from which an accepted draft needs no search
 
 

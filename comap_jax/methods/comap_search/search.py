@@ -62,18 +62,18 @@ class SearchAgent(Agent):
         self._predictions: dict[tuple[Tokens, str], Prediction] = {}
         self._plan: dict[Tokens, Response] = {}
         self._tried: collections.Counter[tuple[Tokens, str]] = collections.Counter()
-        self._state: Tokens | None = None
+        self._state: History | None = None
+        self._next: History | None = None
         self._last: tuple[Tokens, str] | None = None
 
     def act(self, history: History) -> Program[Decision]:
+        history = self._next or history
         self._correct(history)
-        candidates, known = (yield from self.candidates(history)), len(self._predictions)
-        (draft, log_prob), chosen, tree = candidates[0], self._plan.pop(history.tokens, None), None
-        is_sure = math.exp(log_prob) >= (
-            math.inf if self.settings.sure is None else self.settings.sure
-        )
+        (draft, log_prob), known = (yield from self._draft(history)), len(self._predictions)
+        chosen, tree, sure = self._plan.pop(history.tokens, None), None, self.settings.sure
+        is_sure = sure is not None and math.exp(log_prob) >= sure
         if self.rng and self.rng.random() < self.exploration:
-            chosen, _ = self.rng.choice(candidates)
+            chosen, _ = self.rng.choice((yield from self.candidates(history)))
         elif not chosen and is_sure and (yield from self._is_promising(history, draft)):
             chosen = draft
         elif not chosen:
@@ -81,7 +81,7 @@ class SearchAgent(Agent):
             chosen = (
                 self._follow(history, tree.win) if tree.win else self._best_guess(history, tree)
             )
-        self._state = history.tokens
+        self._state = history
         info: Record = {"imagined_steps": len(self._predictions) - known}
         info |= {"tree": self._outline(tree)} if tree and self.shows_tree else {}
         revised, expected = chosen.action != draft.action, self._imagined(history, chosen)
@@ -90,10 +90,13 @@ class SearchAgent(Agent):
 
     def record(self, decision: Decision, outcome: Outcome) -> Step:
         """Notes the action that was really executed, which a user may have chosen."""
-        self._last = None if self._state is None else (self._state, decision.chosen.action)
-        self._state = None
-        if self._last:
+        state, chosen = self._state, decision.chosen
+        self._state = self._next = self._last = None
+        if state:
+            self._last = state.tokens, chosen.action
             self._tried[self._last] += 1
+        if state and self.settings.forget_rejected:
+            self._next = self._remembered(state, chosen, outcome.observation)
         return super().record(decision, outcome)
 
     def search(self, root: History) -> Program[Tree]:
@@ -124,7 +127,7 @@ class SearchAgent(Agent):
             history = parent.prediction.history if parent else root
             prediction = yield from self._predict(history, action)
             nodes.append(node := Node(parent, action, log_prob, prediction))
-            _, after, estimate, confidence = node.prediction
+            _, after, estimate, confidence = prediction
             if confidence < settings.confidence or estimate.rejected > 0.5:
                 continue
             if estimate.won > 0.5:
@@ -149,6 +152,25 @@ class SearchAgent(Agent):
         other._tried = self._tried.copy()
         return other
 
+    def _draft(self, history: History) -> Program[tuple[Response, float]]:
+        """A sure draft needs no other candidates, so then they are left until they are searched."""
+        if self.settings.sure is None or history.tokens in self._candidates:
+            return (yield from self.candidates(history))[0]
+        return (yield from self.policy.likeliest(history, 1))[0]
+
+    def _is_vetoed(self, prediction: Prediction) -> bool:
+        """A false alarm on the one needed action loses the episode, so a guess is not enough."""
+        return prediction.estimate.rejected > self.settings.veto
+
+    def _remembered(self, history: History, action: Response, observation: str) -> History:
+        """Leaves a rejected step out, unless every candidate of its state has been tried."""
+        known = self._candidates.get(history.tokens)
+        has_untried = not known or not all(self._repeats(history, a) for a, _ in known)
+        if has_untried and self.prompts.env.is_rejection(observation):
+            self._tried[history.tokens, action.action] += 1  # It ranks below an imagined rejection.
+            return history
+        return self.prompts.extend(history, action.tokens, observation)
+
     def _allowance(self) -> int:
         """Once the episode's budget is spent, it is only as many as the candidates of one state."""
         budget, whole = self.settings.budget, self.settings.episode_budget
@@ -165,7 +187,7 @@ class SearchAgent(Agent):
         """Whether the action is new in this state, and imagined to be accepted."""
         if self._repeats(history, action):
             return False
-        return (yield from self._predict(history, action)).estimate.rejected <= 0.5
+        return not self._is_vetoed((yield from self._predict(history, action)))
 
     def _correct(self, history: History) -> None:
         """Puts the real outcome of the last action in the place of the imagined one."""
@@ -186,7 +208,7 @@ class SearchAgent(Agent):
         """With no win in sight, takes the first step that is likely, accepted and of value."""
 
         def score(node: Node) -> float:
-            wasted = (node.prediction.estimate.rejected > 0.5) + self._repeats(history, node.action)
+            wasted = self._is_vetoed(node.prediction) + self._repeats(history, node.action)
             return node.log_prob + self._log_value(node) - _WASTED * wasted
 
         return max((node for node in tree.nodes if not node.parent), key=score).action

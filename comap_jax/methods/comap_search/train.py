@@ -87,7 +87,8 @@ class ComapSearch(SelfImitation):
         real = list(map(Episode.from_json, self.memory["_real"]))
         surprises = [[*map(self._surprised, e.steps)] for e in episodes[::-1][: len(real)]]
         real, fit = self.passes(real, fit)
-        data = [model.transitions(episode, settings, self.imagines) for episode in real]
+        forgets = self.config.lookahead.forget_rejected
+        data = [model.transitions(episode, settings, self.imagines, forgets) for episode in real]
         for surprised, steps in zip(surprises, data[::-1], strict=False):
             data += filter(None, [list(itertools.compress(steps, surprised))])
         loss = OutcomeLoss(model.heads, settings.max_entropy, settings.outcome_weight)

@@ -85,11 +85,19 @@ class OutcomeModel(WorldModel):
         state, confidence = reply.tokens, math.exp(sum(reply.log_probs, reply.stop_log_prob or 0))
         if confidence >= self.min_confidence:
             reply = yield Generate(role, prompt + self._closed(state), 1, probe=self.heads)
+        estimate = Estimate.read(reply.probed)
+        if self.prompts.env.is_rejection(self.prompts.chat.decode(state)):
+            # Heads that have read a rejection are certain of it, however unlikely it was.
+            estimate = estimate._replace(rejected=min(estimate.rejected, confidence))
         after = self.prompts.append(history, action.tokens, state)
-        return Prediction(state, after, Estimate.read(reply.probed), confidence)
+        return Prediction(state, after, estimate, confidence)
 
     def transitions(
-        self, episode: Episode, settings: ComapSearchConfig, states: bool = True
+        self,
+        episode: Episode,
+        settings: ComapSearchConfig,
+        states: bool = True,
+        forget_rejected: bool = False,
     ) -> list[StepExamples]:
         """Returns what each real step teaches. A state's changed tokens weigh most."""
         prompts, builder, data = self.prompts, ExampleBuilder(self.prompts), list[StepExamples]()
@@ -98,7 +106,9 @@ class OutcomeModel(WorldModel):
         values = [0.0]
         for reward in reversed(rewards):
             values.append(reward + settings.discount * values[-1])
-        for t, (history, action, step) in enumerate(prompts.replay(episode)):
+        history = prompts.start(episode.initial_observation)
+        for t, step in enumerate(episode.steps):
+            action = prompts.reply_of(step)
             state = builder.state(history, action.tokens, step.observation)
             before, after = map(prompts.encode_observation, seen[t : t + 2])
             changed = metrics.changed_tokens(before, after)
@@ -111,6 +121,8 @@ class OutcomeModel(WorldModel):
             )
             late = early._replace(prompt=state.prompt + self._closed(after))
             data.append([state._replace(weights=weights), early, late] if states else [early])
+            if not (forget_rejected and prompts.env.is_rejection(step.observation)):
+                history = prompts.extend(history, action.tokens, step.observation)
         return data
 
     def _closed(self, state: Tokens) -> Tokens:

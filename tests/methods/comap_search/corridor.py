@@ -10,6 +10,7 @@ from tests.trained import chat
 
 PARAMS = {"policy": [], "world_model": []}
 WRONG_WAY = {"wait": 0.6, "left": 0.3, "right": 0.1}
+_LAST_STEP = rf"cell (-?\d+)(?:[a-z]+{REJECTED})*?([a-z]*?)(?:cell -?\d+|{REJECTED})?$"
 
 
 def truth(cell, action):
@@ -21,7 +22,7 @@ def searching(*ablations, policy=WRONG_WAY, world=truth, **overrides):
     stop = chat().to_user[0]
 
     def model(role, text, request):
-        cell, action, _ = re.search(r"cell (-?\d+)([a-z]*?)(cell -?\d+)?$", text).groups()
+        cell, action = re.search(_LAST_STEP, text).groups()
         if role == "policy":
             options = [(*chat().encode(name), math.log(p)) for name, p in policy.items()]
             token, log_prob = next(o for o in options if request.forced in ((), o[:1]))

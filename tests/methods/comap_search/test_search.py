@@ -77,14 +77,40 @@ def test_a_sure_draft_is_imagined_alone_and_executed():
     assert episode.success and imagined(episode) == [1, 1, 1]
 
 
-def test_a_sure_draft_that_would_be_rejected_is_not():
+@pytest.mark.parametrize(("probability", "first"), [(1.0, "right"), (0.8, "wait")])
+def test_a_sure_draft_is_vetoed_only_by_a_near_certain_rejection(probability, first):
     def strict(cell, action):
-        return (REJECTED, 1.0) if action == "wait" else truth(cell, action)
+        return (REJECTED, probability) if action == "wait" else truth(cell, action)
 
-    method = searching(
-        policy={"wait": 0.95, "right": 0.05}, world=strict, **{"lookahead.sure": 0.9}
+    policy = {"wait": 0.95, "right": 0.05}
+    assert (
+        actions(play(searching(policy=policy, world=strict, **{"lookahead.sure": 0.9})))[0] == first
     )
-    assert actions(play(method)) == ["right"] * 3
+
+
+def after_rejections(count, **keys):
+    """What the agent chooses in a game that rejects everything."""
+    method = searching(
+        **{"prompt.markov": False, "lookahead": {"depth": 1, "candidates": 2, **keys}}
+    )
+    agent, history, chosen = method.agent(""), method.prompts.start("cell 0"), []
+    for _ in range(count):
+        decision = run(method, agent.act(history))
+        agent.record(decision, Outcome(REJECTED, 0, False, False))
+        history = method.prompts.extend(history, decision.chosen.tokens, REJECTED)
+        chosen.append(decision.chosen.action)
+    return chosen
+
+
+@pytest.mark.parametrize("sure", [None, 0.0])
+def test_a_rejected_step_can_be_forgotten_so_that_the_next_candidate_is_tried(sure):
+    chosen = after_rejections(2, forget_rejected=True, sure=sure)
+    assert chosen == ["wait", "left"]
+
+
+def test_a_rejection_stays_in_the_history_by_default_and_once_no_candidate_is_left():
+    assert after_rejections(2) == ["wait", "wait"]
+    assert after_rejections(5, forget_rejected=True) == ["wait", "left", "right", "wait", "left"]
 
 
 def test_once_the_episodes_budget_is_spent_a_step_imagines_only_one_states_candidates():

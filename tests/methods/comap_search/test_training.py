@@ -45,6 +45,15 @@ def test_a_lost_episode_teaches_too_and_changed_tokens_weigh_most():
     assert sorted(set(moved.weights)) == [0.3, 1]
 
 
+def test_where_the_agent_forgets_a_rejected_step_the_world_model_learns_without_it():
+    method = searching(**{"prompt.markov": False, "lookahead.forget_rejected": True})
+    method.learn_steps(
+        [], [walk(["jump", "right", "right"])], method.config.comap_search.world_model
+    )
+    rejected, first, second = (step[0].history for step in method.harness.backend.fits[0].data[0])
+    assert rejected == first != second
+
+
 def test_the_control_with_no_world_model_learns_the_heads_alone():
     assert [[e.term for e in step] for step in learned(walk(["right"]), "no_world_model")] == [
         ["outcome"]
