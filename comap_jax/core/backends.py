@@ -67,6 +67,11 @@ class ServerBackend:
         self._settings = settings
         self._habits = Habits()
 
+    def greet(self, max_tokens: int) -> None:
+        """Fails now if no request could succeed. What it finds out is not asked again."""
+        with contextlib.closing(ServedModel(self._settings, habits=self._habits)) as model:
+            model.greet(max_tokens)
+
     @contextlib.contextmanager
     def engines(
         self, params: RoleParams, sizes: Capacity, replies: storage.Location | None

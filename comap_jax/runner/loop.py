@@ -1,6 +1,5 @@
 """Takes a method through its stages, and opens finished ones again."""
 
-import contextlib
 import functools
 import importlib.metadata
 from collections.abc import Mapping
@@ -10,8 +9,8 @@ import msgspec
 
 from comap_jax import storage
 from comap_jax.core import Method, StartingPoint
+from comap_jax.core.backends import ServerBackend
 from comap_jax.envs import Environment
-from comap_jax.inference.server import ServedModel
 from comap_jax.runner import build, stored
 from comap_jax.runner.recorder import RunRecorder
 from comap_jax.runner.stored import Origin
@@ -42,9 +41,8 @@ def train(
     stopping.stop_if_asked()
     method, params, tokenizer = build.build_method(config, env, checkpoint, earlier, demonstrations)
     build.check_prompts(method)
-    if config.model.url and not workdir.holds_run:
-        with contextlib.closing(ServedModel(config.model)) as model:
-            model.greet(config.prompt.max_action_tokens)
+    if isinstance(backend := method.harness.backend, ServerBackend) and not workdir.holds_run:
+        backend.greet(config.prompt.max_action_tokens)
     params = restore(method, params, origin)
 
     recorder = RunRecorder(method, workdir)

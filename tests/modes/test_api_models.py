@@ -72,6 +72,12 @@ def test_a_mistake_is_named_before_the_workdir_holds_a_run(server, message, tmp_
     assert not (tmp_path / "config.json").exists()
 
 
+def test_a_run_asks_only_once_whether_its_model_reasons(tmp_path):
+    with ScriptedChat([completion("look", finish_reason="length")]) as stand_in:
+        assert run(tmp_path, stand_in.url) == 0
+    assert len(stand_in.requests) == 1 + 1 + 2 * 2  # The greeting, the probe, and the steps.
+
+
 @pytest.mark.parametrize("name", prompted.METHODS)
 def test_each_method_plays_on_llama_server(name, llama, tmp_path):
     before = llama_server.generated_tokens(llama, KEY)
@@ -81,5 +87,5 @@ def test_each_method_plays_on_llama_server(name, llama, tmp_path):
     (record,) = results(tmp_path)["evaluations"]
     costs = results(tmp_path)["costs"]["evaluation"]
     assert (record["episodes"], record["mean_steps"]) == (2, 2)
-    assert 0 < metered - costs["generated_tokens"] <= 24 + 2 * 1024  # Greetings.
+    assert 0 < metered - costs["generated_tokens"] <= 24 + 1024  # The greeting, and the probe.
     assert costs["prompt_tokens"] > costs["generated_tokens"] > 0
