@@ -48,6 +48,12 @@ def save_random_llama(folder, *, shard=False, dtype="float32", **config_override
     return _save(model, folder, shard, dtype)
 
 
+def save_random_qwen2(folder, *, shard=False, dtype="float32", **config_overrides):
+    """Saves a Qwen2 in `folder`, and returns it."""
+    model = _random_model(transformers.Qwen2Config(**TINY | config_overrides))
+    return _save(model, folder, shard, dtype)
+
+
 def _random_model(config):
     """Every weight matters: no norm's scale is one, and no matrix is so small as to be idle."""
     model = transformers.AutoModelForCausalLM.from_config(config)

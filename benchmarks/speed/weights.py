@@ -29,6 +29,8 @@ def as_qwen3(checkpoint: huggingface.Checkpoint, folder: Path) -> Path:
     """For a peer that only runs Qwen3: a Llama's weights, with unit norms on queries and keys."""
     if checkpoint.arch.qk_norm:
         return checkpoint.folder
+    if checkpoint.arch.qkv_bias:
+        raise ValueError("A Qwen3 has no place for Qwen2's biases.")
     if not folder.exists():
         llama = transformers.AutoModelForCausalLM.from_pretrained(checkpoint.folder)
         fields = llama.config.to_dict().keys() & transformers.Qwen3Config().to_dict().keys()

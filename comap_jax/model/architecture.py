@@ -1,4 +1,4 @@
-"""The shape of a decoder-only transformer of the Qwen3 or Llama family."""
+"""The shape of a decoder-only transformer of the Qwen or Llama families."""
 
 import dataclasses
 
@@ -24,7 +24,7 @@ class Llama3Rope:
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
-    """Llama is Qwen3 with `qk_norm` off."""
+    """Llama is Qwen3 with `qk_norm` off, and Qwen2 is Llama with `qkv_bias` on."""
 
     vocab_size: int
     width: int
@@ -34,6 +34,7 @@ class Architecture:
     kv_heads: int
     head_width: int
     qk_norm: bool = True
+    qkv_bias: bool = False
     tied_embeddings: bool = True
     norm_epsilon: float = 1e-6
     rope_theta: float = 10_000.0

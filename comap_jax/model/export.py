@@ -60,7 +60,7 @@ def write_weights(folder: Path, arch: Architecture, read: Read, lora: Lora | Non
 
 def model_config(arch: Architecture) -> dict[str, Any]:
     """The inverse of `huggingface.architecture`, in the spelling that transformers 4 reads too."""
-    family = "Qwen3" if arch.qk_norm else "Llama"
+    family = "Qwen3" if arch.qk_norm else "Qwen2" if arch.qkv_bias else "Llama"
     scaling = arch.rope_scaling and {"rope_type": "llama3", **dataclasses.asdict(arch.rope_scaling)}
     return {
         "architectures": [f"{family}ForCausalLM"],

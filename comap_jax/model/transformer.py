@@ -1,4 +1,4 @@
-"""Qwen3 as a Flax module.
+"""Qwen3, Qwen2 and Llama as one Flax module.
 
 Its variables come in three collections: `params` (the backbone), `lora` (adapters, optional) and
 `head` (one scalar per token, optional). A role owns the collections that it trains and shares
@@ -78,6 +78,7 @@ class Projection(nn.Module):
     features: int
     lora_scale: float
     lora_dropout: float
+    use_bias: bool = False
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch features"]:
@@ -87,6 +88,8 @@ class Projection(nn.Module):
             init = nn.initializers.variance_scaling(1 / 3, "fan_in", "normal")
             kernel = self.param("kernel", init, (x.shape[-1], self.features))
             y = dot_kernel(x, kernel.astype(x.dtype))
+        if self.use_bias:
+            y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
         if self.has_variable("lora", "a"):
             a, b = (jnp.asarray(self.get_variable("lora", name), x.dtype) for name in "ab")
             if self.lora_dropout and self.has_rng("dropout"):
@@ -112,7 +115,8 @@ class Block(nn.Module):
             return RMSNorm(arch.norm_epsilon, name=name)(y)
 
         def project(name: str, y: Array, features: int) -> Array:
-            y = Projection(features, self.lora_scale, self.lora_dropout, name=name)(y)
+            use_bias = arch.qkv_bias and name in ("q", "k", "v")
+            y = Projection(features, self.lora_scale, self.lora_dropout, use_bias, name=name)(y)
             return sharding.constrain(y, sharding.ROWS, None, sharding.output_axis(name))
 
         h = norm("attention_norm", x)

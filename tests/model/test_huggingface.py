@@ -166,7 +166,7 @@ def test_qwen3_sizes_have_transformers_parameter_counts(size):
     }
 
 
-@pytest.mark.parametrize("family", ["qwen3", "llama"])
+@pytest.mark.parametrize("family", ["qwen3", "qwen2", "llama"])
 @pytest.mark.parametrize(
     "given",
     [
@@ -187,8 +187,9 @@ def test_absent_keys_default_as_in_transformers(family, given):
         "layers": config.num_hidden_layers,
         "heads": config.num_attention_heads,
         "kv_heads": config.num_key_value_heads,
-        "head_width": config.head_dim,
+        "head_width": getattr(config, "head_dim", config.hidden_size // config.num_attention_heads),
         "qk_norm": family == "qwen3",
+        "qkv_bias": family == "qwen2",
         "tied_embeddings": config.tie_word_embeddings,
         "norm_epsilon": config.rms_norm_eps,
         "rope_theta": config.rope_parameters["rope_theta"],

@@ -1,14 +1,19 @@
 """The backbone against transformers, through the public interface."""
 
+import jax
 import numpy as np
 import pytest
 import torch
 import transformers
+from flax.traverse_util import flatten_dict
 
 import comap_jax
 from comap_jax.errors import UserError
-from comap_jax.model.huggingface import locate
-from tests.checkpoints import save_random_llama, save_random_qwen3
+from comap_jax.model.attention import over_trees
+from comap_jax.model.huggingface import locate, read_params, tensors
+from comap_jax.model.transformer import Transformer, logits
+from comap_jax.training.losses import cross_entropy
+from tests.checkpoints import save_random_llama, save_random_qwen2, save_random_qwen3
 
 pytestmark = pytest.mark.usefixtures("optimised")
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -25,6 +30,7 @@ RANDOM_MODELS = {
     "qwen3_tied": lambda folder: save_random_qwen3(folder),
     "qwen3_untied": lambda folder: save_random_qwen3(folder, tie_word_embeddings=False),
     "qwen3_sharded": lambda folder: save_random_qwen3(folder, shard=True, dtype="bfloat16"),
+    "qwen2": lambda folder: save_random_qwen2(folder),
     "llama3": lambda folder: save_random_llama(
         folder, tie_word_embeddings=False, rope_parameters=LLAMA3_ROPE
     ),
@@ -88,8 +94,8 @@ def assert_float32_parity(folder, prompts):
 def assert_bfloat16_parity(folder, ids):
     exact = reference_logits(reference(folder), ids)
     theirs = np.abs(reference_logits(reference(folder, torch.bfloat16), ids) - exact)
-    logits = comap_jax.load_model(str(folder), dtype="bfloat16").logits(ids)
-    ours = np.abs(np.asarray(logits, np.float32) - exact)
+    rounded = comap_jax.load_model(str(folder), dtype="bfloat16").logits(ids)
+    ours = np.abs(np.asarray(rounded, np.float32) - exact)
     assert ours.mean() <= 2 * theirs.mean()
     assert ours.max() <= 2 * theirs.max()
 
@@ -97,6 +103,25 @@ def assert_bfloat16_parity(folder, ids):
 @pytest.mark.parametrize("name", RANDOM_MODELS)
 def test_random_model_in_float32(tmp_path, name):
     assert_float32_parity(RANDOM_MODELS[name](tmp_path), RANDOM_PROMPTS)
+
+
+@pytest.mark.parametrize("name", ["qwen3_untied", "qwen2"])
+def test_every_weights_gradient(tmp_path, name):
+    checkpoint, ids = locate(str(RANDOM_MODELS[name](tmp_path))), np.array([RANDOM_PROMPTS[0][:32]])
+    model, attend = Transformer(checkpoint.arch), over_trees(np.full((1, 32), 32), block=16)
+
+    def loss(variables):
+        hidden, _ = model.run(variables, ids, np.arange(32)[None], attend)
+        return cross_entropy(logits(variables, hidden)[:, :-1], ids[:, 1:]).mean()
+
+    gradients = jax.jit(jax.grad(loss))({"params": read_params(checkpoint, "float32")})
+    ours, theirs = flatten_dict(gradients["params"], sep="/"), reference(tmp_path)
+    theirs(torch.tensor(ids), labels=torch.tensor(ids)).loss.backward()
+    for key, weight in theirs.named_parameters():
+        path = tensors(checkpoint.arch)[key].path
+        found = ours.pop(path).T if path.endswith("kernel") else ours.pop(path)
+        np.testing.assert_allclose(found, weight.grad, rtol=1e-3, atol=1e-5, err_msg=key)
+    assert not ours
 
 
 def test_random_qwen3_with_the_real_tokenizer(tmp_path, shared_data):

@@ -29,6 +29,14 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "head_dim": 128,
         "max_position_embeddings": 32_768,
     },
+    "qwen2": {
+        **_SHARED_DEFAULTS,
+        "vocab_size": 151_936,
+        "intermediate_size": 22_016,
+        "num_key_value_heads": 32,
+        "head_dim": None,
+        "max_position_embeddings": 32_768,
+    },
     "llama": {
         **_SHARED_DEFAULTS,
         "vocab_size": 32_000,
@@ -83,6 +91,7 @@ def architecture(config: dict[str, Any]) -> Architecture:
         kv_heads=_size(config, "num_key_value_heads", if_null=heads),
         head_width=_size(config, "head_dim", if_null=width // heads),
         qk_norm=family == "qwen3",
+        qkv_bias=family == "qwen2",
         tied_embeddings=config["tie_word_embeddings"],
         norm_epsilon=_number(config, "rms_norm_eps"),
         rope_theta=rope_theta,

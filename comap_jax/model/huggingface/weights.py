@@ -58,6 +58,10 @@ def tensors(arch: Architecture) -> dict[str, Tensor]:
     if arch.qk_norm:
         block["self_attn.q_norm"] = Tensor("q_norm/scale", (arch.head_width,))
         block["self_attn.k_norm"] = Tensor("k_norm/scale", (arch.head_width,))
+    block = {f"{module}.weight": tensor for module, tensor in block.items()}
+    if arch.qkv_bias:
+        for name, size in ("q", queries), ("k", keys), ("v", keys):
+            block[f"self_attn.{name}_proj.bias"] = Tensor(f"{name}/bias", (size,))
 
     needed = {
         EMBEDDING: Tensor("embedding", (arch.vocab_size, width)),
@@ -66,7 +70,7 @@ def tensors(arch: Architecture) -> dict[str, Tensor]:
     if not arch.tied_embeddings:
         needed[UNEMBEDDING] = Tensor("unembedding", (arch.vocab_size, width))
     return needed | {
-        f"model.layers.{i}.{name}.weight": Tensor(f"layer_{i}/{tensor.path}", tensor.shape)
+        f"model.layers.{i}.{name}": Tensor(f"layer_{i}/{tensor.path}", tensor.shape)
         for i in range(arch.layers)
         for name, tensor in block.items()
     }
