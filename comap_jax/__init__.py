@@ -20,7 +20,7 @@ __all__ = ["UserError", "load_agent", "load_model", "make_env"]
 def load_model(
     name: str | os.PathLike[str], dtype: str = "float32", revision: str | None = None
 ) -> "LanguageModel":
-    """Loads a Qwen3 or Llama-family checkpoint from a hub id or a folder."""
+    """Loads a Qwen or Llama-family checkpoint from a hub id or a folder."""
     from comap_jax.inference.language_model import LanguageModel
 
     return LanguageModel.load(os.fspath(name), dtype, revision)

@@ -2,6 +2,9 @@
 
 The paper's own values are repeated here, although they are the defaults, so that this file can be
 checked against it. `docs/method.md` says which of the remaining choices are ours.
+
+Watch `revise_label_rate` in `metrics.jsonl`. If it is 0 in a round, the gate teaches only to keep
+the draft. SmolLM2 then needed the first labels of `alfworld_smollm2.py`, which go past the paper.
 """
 
 from ml_collections import ConfigDict
@@ -22,9 +25,6 @@ def get_config() -> ConfigDict:
     )
     config.method.update(tau_p=0.5, tau_q=0.6, tau_wm=0.6, alpha=1.0, beta=0.01, eta=0.5, mu=0.99)
     config.optimizer.update(name="adamw", schedule="cosine", warmup_ratio=0.03)
-    # The paper leaves the mix open. With SmolLM2, nine labels in ten kept the draft, and the head
-    # never passed tau_p.
-    config.reflection_init.keep_share = 0.25
     config.rounds.update(count=3, labels="gate")
     for phase in config.rounds.policy, config.rounds.world_model:
         phase.update(epochs=3, batch_size=16, learning_rate=2e-5)

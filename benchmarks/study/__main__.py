@@ -10,7 +10,7 @@ import argparse
 from benchmarks.study import pages, plot, records
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("sweeps", nargs="*", help="Workdirs of sokoban_study or alfworld_study")
+parser.add_argument("sweeps", nargs="*", help="Workdirs of the sweeps that end in _study")
 records.collect(parser.parse_args().sweeps, pages.RESULTS)
 
 for page in pages.PAGES:

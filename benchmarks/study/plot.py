@@ -13,6 +13,7 @@ _LINES = (
     ("comap_search", "success_rate", "comap_search"),
     ("comap_search", "draft_only_success_rate", "its drafts alone"),
     ("no_world_model", "success_rate", "no world model"),
+    ("no_world_model_long", "success_rate", "no world model, longer rounds"),
     ("self_imitation", "success_rate", "self-imitation"),
     ("self_imitation_long", "success_rate", "self-imitation, longer rounds"),
     ("gigpo", "success_rate", "GiGPO"),

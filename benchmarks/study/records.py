@@ -25,7 +25,8 @@ _FIGURES = (
 def collect(sweeps: Iterable[str], folder: Path) -> None:
     """Writes a file for each finished run. The files of other runs stay."""
     for run in runs.find(sweeps, read_plan).runs:
-        path = folder / f"{run.env}_study" / Path(run.path).parent.name / f"seed_{run.seed}.json"
+        *_, environment, row, _ = Path(run.path).parts
+        path = folder / f"{environment}_study" / row / f"seed_{run.seed}.json"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(_record(run), indent=1) + "\n")
 

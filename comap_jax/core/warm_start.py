@@ -120,4 +120,4 @@ class IterativeMethod(Method):
         return keys[-1]
 
 
-_OF_WARM_START = "warm_start", "reserve", "train"
+_OF_WARM_START = "warm_start", "passes", "reserve", "train"

@@ -59,7 +59,8 @@ class SelfImitation(IterativeMethod):
 
     @classmethod
     def warm_start_key(cls, config: Config) -> object:
-        return None if config.self_imitation.augment else super().warm_start_key(config)
+        is_usual = cls is SelfImitation and not config.self_imitation.augment
+        return IterativeMethod.warm_start_key(config) if is_usual else None
 
     @classmethod
     def privileges(cls, config: Config) -> list[str]:

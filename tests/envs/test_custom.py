@@ -412,6 +412,9 @@ def test_smoke_runs_every_stage_and_is_reopened_from_another_folder(tmp_path):
 
 def test_a_symmetry_is_optional(example):
     assert not example.has_symmetry
+    inherits = "from comap_jax.envs import Environment\nSwitchboard.symmetry = Environment.symmetry"
+    assert not edited(inherits).has_symmetry
+    sys.modules.pop("mine")
     mirrored = edited("Switchboard.symmetry = lambda self, episode, rng: str.upper")
     assert mirrored.has_symmetry and mirrored.symmetry(None, None)("on") == "ON"
 

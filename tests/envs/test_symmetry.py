@@ -25,5 +25,6 @@ def test_a_renamed_demonstration_still_fetches_what_its_task_names_from_where_it
             elif step.action.startswith(("go to", "open", "use")):
                 assert step.action == before.action
             assert len(set(names_in(step.observation))) == len(set(names_in(before.observation)))
+            assert step.observation.count("lamp") == before.observation.count("lamp")
             seen.update(names_in(step.observation))
     assert renamed_targets > 10

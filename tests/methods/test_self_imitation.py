@@ -106,5 +106,6 @@ def test_each_pass_rewrites_its_own_share_of_the_episodes(stage):
 def test_an_augmented_warm_start_is_not_shared_and_needs_a_symmetry():
     learner = method("self_imitation", **{"self_imitation.augment": 0.5})
     assert learner.warm_start_key(learner.config) is None
+    assert learner.warm_start_key(method("self_imitation").config) == "imitation"
     with pytest.raises(UserError, match="no symmetry"):
         learner.validate(learner.config, learner.harness.env)

@@ -39,7 +39,8 @@ class Custom(Environment):
         ):  # These names may hold their own data.
             if not callable(parts.get(part)):
                 parts.pop(part, None)
-        self.has_symmetry = "symmetry" in parts
+        inherits_none = getattr(parts.get("symmetry"), "__func__", None) is Environment.symmetry
+        self.has_symmetry = "symmetry" in parts and not inherits_none
         missing = ", ".join(part for part in _REQUIRED if part not in parts)
         checks.expect(not missing, f"What {name} returns", f"an object with {missing}", theirs)
         self.instruction = checks.text(f"{name}: instruction", parts["instruction"])

@@ -54,12 +54,11 @@ class RoomEnvironment(Environment):
     def symmetry(self, episode: Played, rng: random.Random) -> Callable[[str], str]:
         """Shuffles the kinds of the objects that were seen, in the task too.
 
-        Receptacles and the task's lamp keep theirs. The room may then be one that no task has,
-        with a hot fork in it.
+        Receptacles and lamps keep theirs. The room may then be one that no task has, with a hot
+        fork in it.
         """
-        opening = episode.initial_observation
         seen = (name for step in episode.steps for name in names_in(condense(step.observation)))
-        fixed = {*map(kind_of, names_in(opening)), self.language.read_goal(opening).place}
-        kinds = sorted(set(map(kind_of, seen)) - fixed)
+        movable = set(map(kind_of, seen)) - set(map(kind_of, names_in(episode.initial_observation)))
+        kinds = sorted(kind for kind in movable if not kind.endswith("lamp"))
         renamed = dict(zip(kinds, rng.sample(kinds, len(kinds)), strict=True))
         return lambda text: re.sub(r"\w+", lambda word: renamed.get(word[0], word[0]), text)

@@ -63,11 +63,12 @@ class SearchAgent(Agent):
         self._plan: dict[Tokens, Response] = {}
         self._tried: collections.Counter[tuple[Tokens, str]] = collections.Counter()
         self._state: History | None = None
-        self._next: History | None = None
+        self._after: History | None = None
+        self._retried: History | None = None
         self._last: tuple[Tokens, str] | None = None
 
     def act(self, history: History) -> Program[Decision]:
-        history = self._next or history
+        history = yield from self._own_history(history)
         self._correct(history)
         (draft, log_prob), known = (yield from self._draft(history)), len(self._predictions)
         chosen, tree, sure = self._plan.pop(history.tokens, None), None, self.settings.sure
@@ -90,13 +91,14 @@ class SearchAgent(Agent):
 
     def record(self, decision: Decision, outcome: Outcome) -> Step:
         """Notes the action that was really executed, which a user may have chosen."""
-        state, chosen = self._state, decision.chosen
-        self._state = self._next = self._last = None
-        if state:
-            self._last = state.tokens, chosen.action
-            self._tried[self._last] += 1
+        state, chosen = self._state or self._retried or self._after, decision.chosen
+        self._state = self._retried = None
+        self._last = (state.tokens, chosen.action) if state else None
         if state and self.settings.forget_rejected:
-            self._next = self._remembered(state, chosen, outcome.observation)
+            self._after = self.prompts.extend(state, chosen.tokens, outcome.observation)
+            self._retried = state if self.prompts.env.is_rejection(outcome.observation) else None
+        if self._last:  # A real rejection counts twice, to rank below an imagined one.
+            self._tried[self._last] += 2 if self._retried else 1
         return super().record(decision, outcome)
 
     def search(self, root: History) -> Program[Tree]:
@@ -160,16 +162,20 @@ class SearchAgent(Agent):
 
     def _is_vetoed(self, prediction: Prediction) -> bool:
         """A false alarm on the one needed action loses the episode, so a guess is not enough."""
-        return prediction.estimate.rejected > self.settings.veto
+        rejected, prompts = prediction.estimate.rejected, self.prompts
+        if prediction.observation and prompts.env.is_rejection(
+            prompts.chat.decode(prediction.observation)
+        ):  # Heads that have read a rejection are certain of it, however unlikely it was.
+            rejected = min(rejected, prediction.confidence)
+        return rejected > self.settings.veto
 
-    def _remembered(self, history: History, action: Response, observation: str) -> History:
-        """Leaves a rejected step out, unless every candidate of its state has been tried."""
-        known = self._candidates.get(history.tokens)
-        has_untried = not known or not all(self._repeats(history, a) for a, _ in known)
-        if has_untried and self.prompts.env.is_rejection(observation):
-            self._tried[history.tokens, action.action] += 1  # It ranks below an imagined rejection.
-            return history
-        return self.prompts.extend(history, action.tokens, observation)
+    def _own_history(self, whole: History) -> Program[History]:
+        """With `forget_rejected` it lacks each rejected step after which a candidate was left."""
+        if state := self._retried:
+            candidates = yield from self.candidates(state)
+            if not all(self._repeats(state, action) for action, _ in candidates):
+                return state
+        return self._after or whole
 
     def _allowance(self) -> int:
         """Once the episode's budget is spent, it is only as many as the candidates of one state."""

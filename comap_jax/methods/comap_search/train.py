@@ -102,8 +102,7 @@ class ComapSearch(SelfImitation):
         h, settings = self.harness, self.config.comap_search
         lost = [
             (episode, t)
-            for episode in played
-            if not episode.success
+            for episode in (self._as_remembered(e) for e in played if not e.success)
             for t in range(len(episode.steps))
         ]
         lost = random.Random(h.seed("states")).sample(
@@ -212,6 +211,12 @@ class ComapSearch(SelfImitation):
     def reserve(self) -> int:
         """One transition, and the turn's end after which the heads are read."""
         return super().reserve() + len(self.harness.chat.to_agent)
+
+    def _as_remembered(self, episode: Episode) -> Episode:
+        if not self.config.lookahead.forget_rejected:
+            return episode
+        steps = (s for s in episode.steps if not self.harness.env.is_rejection(s.observation))
+        return dataclasses.replace(episode, steps=tuple(steps))
 
     def _surprised(self, step: Step) -> bool:
         """Whether the executed action was imagined wrongly."""

@@ -85,12 +85,8 @@ class OutcomeModel(WorldModel):
         state, confidence = reply.tokens, math.exp(sum(reply.log_probs, reply.stop_log_prob or 0))
         if confidence >= self.min_confidence:
             reply = yield Generate(role, prompt + self._closed(state), 1, probe=self.heads)
-        estimate = Estimate.read(reply.probed)
-        if self.prompts.env.is_rejection(self.prompts.chat.decode(state)):
-            # Heads that have read a rejection are certain of it, however unlikely it was.
-            estimate = estimate._replace(rejected=min(estimate.rejected, confidence))
         after = self.prompts.append(history, action.tokens, state)
-        return Prediction(state, after, estimate, confidence)
+        return Prediction(state, after, Estimate.read(reply.probed), confidence)
 
     def transitions(
         self,

@@ -4,7 +4,7 @@ import pytest
 
 from comap_jax.core import Decision, Outcome
 from comap_jax.methods.comap_search.world_model import Estimate
-from tests.methods.comap_search.corridor import searching, truth
+from tests.methods.comap_search.corridor import WRONG_WAY, searching, truth
 from tests.scripted import REJECTED
 from tests.trained import play, run
 
@@ -111,6 +111,29 @@ def test_a_rejected_step_can_be_forgotten_so_that_the_next_candidate_is_tried(su
 def test_a_rejection_stays_in_the_history_by_default_and_once_no_candidate_is_left():
     assert after_rejections(2) == ["wait", "wait"]
     assert after_rejections(5, forget_rejected=True) == ["wait", "left", "right", "wait", "left"]
+
+
+def forgetful(policy):
+    keys = {"forget_rejected": True, "sure": 0.0}
+    method = searching(policy=policy, **{"prompt.markov": False, "lookahead": keys})
+    return method, method.agent(""), method.prompts.start("cell 0")
+
+
+def test_a_sure_draft_with_no_alternative_is_not_sent_twice_from_one_history():
+    method, agent, start = forgetful({"wait": 0.999, "right": 0.001})
+    decision = run(method, agent.act(start))
+    agent.record(decision, Outcome(REJECTED, 0, False, False))
+    whole = method.prompts.extend(start, decision.chosen.tokens, REJECTED)
+    assert run(method, agent._own_history(whole)) == whole
+
+
+def test_an_action_that_a_user_types_brings_no_forgotten_step_back():
+    method, agent, start = forgetful(WRONG_WAY)
+    agent.record(run(method, agent.act(start)), Outcome(REJECTED, 0, False, False))
+    typed = method.prompts.encode_action("right")
+    agent.record(Decision(typed), Outcome("cell 1", 0, False, False))
+    expected = method.prompts.extend(start, typed.tokens, "cell 1")
+    assert run(method, agent._own_history(start)) == expected
 
 
 def test_once_the_episodes_budget_is_spent_a_step_imagines_only_one_states_candidates():
