@@ -44,7 +44,7 @@ def test_seeds_with_other_settings_are_refused(tmp_path):
 
 
 def test_a_record_holds_the_runs_wins_and_steps(smoke_run, tmp_path):
-    run = shutil.copytree(smoke_run, tmp_path / "comap/seed_0")
+    run = shutil.copytree(smoke_run, tmp_path / "household/comap/seed_0")
     records.collect([str(run)], tmp_path / "results")
     row, last = records.Row(tmp_path / "results/household_study/comap"), results(run)["evaluations"]
     last = [record for record in last if not record.get("watched")][-1]
