@@ -7,6 +7,7 @@ from pathlib import Path
 from comap_jax.config import resolve
 from comap_jax.configs import alfworld_qwen3_4b
 from comap_jax.modes import plan
+from comap_jax.modes.plan import machines
 
 QWEN3 = {"model_type": "qwen3", "num_hidden_layers": 36, "num_key_value_heads": 8}
 SIZES = {
@@ -28,9 +29,11 @@ def main() -> None:
             Path(folder, "config.json").write_text(json.dumps(QWEN3 | SIZES[size]))
             model = {"model": {"name": folder, "lora_rank": rank}}
             for topology in slices:
-                phases, _ = plan.measure(resolve(alfworld_qwen3_4b.get_config(), model), topology)
-                totals = [sum(phase) / plan.GIB for phase in phases.values()]
-                limit = plan.CHIPS[topology.partition(":")[0]].gib
+                phases = plan.measure(
+                    resolve(alfworld_qwen3_4b.get_config(), model), topology
+                ).phases
+                totals = [sum(phase) / machines.GIB for phase in phases.values()]
+                limit = machines.parse(topology)[0].gib
                 cells = [size, "LoRA" if rank else "full", f"`{topology}`"]
                 cells += [f"{x:.1f}" for x in totals[1:]] + [
                     "yes" if max(totals) <= limit else "no"

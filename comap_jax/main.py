@@ -123,7 +123,7 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument("--output", help="for export, data and compare: the folder to write")
     parser.add_argument("--source", help="for data: trajectories to import; else the expert plays")
     parser.add_argument("--skip_bad", action="store_true", help="for data: list bad records, go on")
-    parser.add_argument("--topology", help="for plan: a TPU slice, such as v5e:4x4")
+    parser.add_argument("--topology", help="for plan: TPUs or GPUs, such as v5e:4x4 or H100:8")
     parser.add_argument("--only", metavar="NAME,...", help="for sweep: environments and methods")
     parser.add_argument("--reference", help="for compare: the row that others are measured from")
     add = parser.add_argument_group(

@@ -195,7 +195,7 @@ class MeshConfig(Section):
     data: Runtime[PositiveInt | None] = None  #: Devices that split rows and copy the weights
     fsdp: Runtime[PositiveInt | None] = None  #: Devices that split rows and weights
     tensor: Runtime[PositiveInt | None] = None  #: Devices that split heads; divides the key heads
-    scan_layers: Runtime[bool | None] = None  #: Compile one layer and loop; else on, but for CPUs
+    scan_layers: Runtime[bool | None] = None  #: Compile one layer and loop; else by the device
     heartbeat_seconds: Runtime[PositiveInt] = 100  #: Silence after which a host is given up
     cpu_devices: Runtime[PositiveInt] = 1  #: Devices that a CPU is split into
 

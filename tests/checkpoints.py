@@ -54,6 +54,15 @@ def save_random_qwen2(folder, *, shard=False, dtype="float32", **config_override
     return _save(model, folder, shard, dtype)
 
 
+def save_random_mixture(folder, *, shard=False, dtype="float32", **config_overrides):
+    """Saves a Qwen3 with eight experts in `folder`, and returns it."""
+    sizes = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 24}
+    config = transformers.Qwen3MoeConfig(
+        **TINY | sizes | {"norm_topk_prob": True} | config_overrides
+    )
+    return _save(_random_model(config), folder, shard, dtype)
+
+
 def _random_model(config):
     """Every weight matters: no norm's scale is one, and no matrix is so small as to be idle."""
     model = transformers.AutoModelForCausalLM.from_config(config)
@@ -62,7 +71,7 @@ def _random_model(config):
         if weight.ndim == 1:
             torch.nn.init.uniform_(weight, 0.5, 1.5, generator=generator)
         else:
-            torch.nn.init.normal_(weight, std=1.5 * weight.shape[1] ** -0.5, generator=generator)
+            torch.nn.init.normal_(weight, std=1.5 * weight.shape[-1] ** -0.5, generator=generator)
     return model
 
 

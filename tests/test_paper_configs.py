@@ -5,7 +5,7 @@ import math
 import pytest
 
 from comap_jax.config import resolve
-from comap_jax.configs import alfworld_qwen3_4b, alfworld_qwen3_8b
+from comap_jax.configs import alfworld_qwen3_4b, alfworld_qwen3_8b, alfworld_qwen3_30b_a3b
 from comap_jax.main import main
 from comap_jax.modes.sweep import grid
 from comap_jax.types import flatten
@@ -43,7 +43,10 @@ LESS = {
 }
 
 
-@pytest.mark.parametrize(("module", "size"), [(alfworld_qwen3_4b, "4B"), (alfworld_qwen3_8b, "8B")])
+@pytest.mark.parametrize(
+    ("module", "size"),
+    [(alfworld_qwen3_4b, "4B"), (alfworld_qwen3_8b, "8B"), (alfworld_qwen3_30b_a3b, "30B-A3B")],
+)
 def test_they_hold_the_papers_settings(module, size):
     config = resolve(module.get_config())
     assert config.model.name == f"Qwen/Qwen3-{size}"

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.stages import Wrapped
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from comap_jax.inference.cache import Cache, over_slots
 from comap_jax.inference.prompt_lookup import guess
 from comap_jax.inference.sampling import sample
+from comap_jax.model import sharding
 from comap_jax.model.transformer import Transformer, head_logit, logits
 from comap_jax.types import Params
 
@@ -17,7 +19,18 @@ BURST = 32
 """The most tokens that one call of `decode` generates for a row."""
 
 
-@functools.partial(jax.jit, static_argnames="model", donate_argnames="cache")
+@functools.cache
+def steps(platform: str) -> tuple[Wrapped, Wrapped]:
+    """Returns `prefill` and `decode`, compiled.
+
+    For a GPU, XLA would join the matrices that share an input, by copying them in every pass.
+    """
+    options = {"xla_gpu_dot_merger_threshold_mb": 0} if platform == "gpu" else None
+    jit = functools.partial(jax.jit, donate_argnames="cache", compiler_options=options)
+    static = "model", "guesses", "top"
+    return jit(prefill, static_argnames="model"), jit(decode, static_argnames=static)
+
+
 def prefill(
     model: Transformer,
     variables: Params,
@@ -76,7 +89,6 @@ class _Progress(NamedTuple):
     out: Burst
 
 
-@functools.partial(jax.jit, static_argnames=("model", "guesses", "top"), donate_argnames="cache")
 def decode(
     model: Transformer,
     variables: Params,
@@ -153,7 +165,8 @@ def decode(
         if "head" in variables:
             head = jnp.where(passes, head, jax.nn.sigmoid(head_logit(variables, hidden[:, 0])))
         now = now._replace(out=out._replace(head=head, running=out.running & (head > c.min_head)))
-        scores = logits(variables, hidden.swapaxes(0, 1))
+        # Gathered once: over a split vocabulary, top-p would take 30 collectives for each token.
+        scores = sharding.constrain(logits(variables, hidden.swapaxes(0, 1)))
         if c.probe is not None:
             probed = jnp.where(passes, out.probed, jnp.take_along_axis(scores[0], c.probe, axis=1))
             now = now._replace(out=now.out._replace(probed=probed))

@@ -63,6 +63,7 @@ class Engine:
         self._mesh = mesh or Mesh(np.array(jax.local_devices()[:1]), TENSOR)
         self.capacity, self.costs = capacity, costs or Costs()
         self._model, self._roles = model, dict(roles)
+        self._prefill_step, self._decode_step = decoding.steps(self._mesh.devices.flat[0].platform)
         self._stop_ids = frozenset(stop_ids)
         self._stop_array = np.array(stop_ids, np.int32)
         self._caches: dict[str, cache.Cache] = {}
@@ -148,14 +149,14 @@ class Engine:
             slots, starts = np.zeros((2, rows), np.int32)
             for r, (slot, start, chunk) in enumerate(chunks[:rows]):
                 slots[r], starts[r], tokens[r, : len(chunk)] = slot, start, chunk
-            self._caches[role] = decoding.prefill(
+            self._caches[role] = self._prefill_step(
                 self._model, self._roles[role], self._settled(role), tokens, slots, starts
             )
             del chunks[:rows]
 
     def _decode(self, role: str, jobs: list[_Job]) -> list[bool]:
         """Extends the jobs until half are done and can make room. Returns which are not."""
-        self._caches[role], burst = decoding.decode(
+        self._caches[role], burst = self._decode_step(
             self._model,
             self._roles[role],
             self._caches[role],

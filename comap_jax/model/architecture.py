@@ -23,6 +23,16 @@ class Llama3Rope:
 
 
 @dataclasses.dataclass(frozen=True)
+class Mixture:
+    """Every layer has `experts` MLPs, of which `active` read each token."""
+
+    experts: int
+    active: int
+    renormalised: bool
+    """Whether the router's probabilities of the active ones are scaled to sum to 1."""
+
+
+@dataclasses.dataclass(frozen=True)
 class Architecture:
     """Llama is Qwen3 with `qk_norm` off, and Qwen2 is Llama with `qkv_bias` on."""
 
@@ -40,3 +50,4 @@ class Architecture:
     rope_theta: float = 10_000.0
     rope_scaling: Llama3Rope | None = None
     max_positions: int = 40_960
+    mixture: Mixture | None = None

@@ -62,6 +62,14 @@ def model_config(arch: Architecture) -> dict[str, Any]:
     """The inverse of `huggingface.architecture`, in the spelling that transformers 4 reads too."""
     family = "Qwen3" if arch.qk_norm else "Qwen2" if arch.qkv_bias else "Llama"
     scaling = arch.rope_scaling and {"rope_type": "llama3", **dataclasses.asdict(arch.rope_scaling)}
+    mixture = arch.mixture and {
+        "architectures": ["Qwen3MoeForCausalLM"],
+        "model_type": "qwen3_moe",
+        "moe_intermediate_size": arch.mlp_width,
+        "num_experts": arch.mixture.experts,
+        "num_experts_per_tok": arch.mixture.active,
+        "norm_topk_prob": arch.mixture.renormalised,
+    }
     return {
         "architectures": [f"{family}ForCausalLM"],
         "model_type": family.lower(),
@@ -82,6 +90,7 @@ def model_config(arch: Architecture) -> dict[str, Any]:
         "rope_theta": arch.rope_theta,
         "rope_scaling": scaling,
         "max_position_embeddings": arch.max_positions,
+        **(mixture or {}),
     }
 
 
@@ -115,10 +124,11 @@ def _trained(
 ) -> dict[str, Matrix]:
     paths = {name: f"params/{tensors[name].path}" for name in names}
     values = read(list(paths.values()))
-    return {
-        name: values[path].T if path.endswith("kernel") else values[path]
-        for name, path in paths.items()
-    }
+    found = {}
+    for name, path in paths.items():
+        value = values[path] if (e := tensors[name].expert) is None else values[path][e]
+        found[name] = value.T if path.endswith("kernel") else value
+    return found
 
 
 def _adapters(
@@ -128,7 +138,7 @@ def _adapters(
     modules = {
         name: f"lora/{tensor.path.removesuffix('/kernel')}"
         for name, tensor in tensors.items()
-        if tensor.path.endswith("kernel")
+        if tensor.path.endswith("/kernel")
     }
     values = read([f"{module}/{side}" for module in modules.values() for side in "ab"])
     return {name: (values[f"{m}/a"].T, values[f"{m}/b"].T) for name, m in modules.items()}

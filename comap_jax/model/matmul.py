@@ -39,6 +39,22 @@ def dot_rows(
     return y.T.reshape(*x.shape[:-1], -1)
 
 
+@jax.custom_vjp
+def widening_dot_rows(
+    x: Float[Array, "*n inputs"], rows: Float[Array, "outputs inputs"]
+) -> Float[Array, "*n outputs"]:
+    """`dot_rows` from bfloat16 to float32. Its gradient's products are in bfloat16 too."""
+    return dot_rows(x, rows, jnp.float32)
+
+
+def _narrow_gradients(inputs: tuple[Array, Array], d_y: Array) -> tuple[Array, Array]:
+    (x, rows), d_y = inputs, d_y.astype(inputs[0].dtype)
+    return dot("...o,oi->...i", d_y, rows), dot("...o,...i->oi", d_y, x)
+
+
+widening_dot_rows.defvjp(lambda x, rows: (widening_dot_rows(x, rows), (x, rows)), _narrow_gradients)
+
+
 def dot_kernel(
     x: Float[Array, "*n inputs"], matrix: Float[Array, "inputs outputs"]
 ) -> Float[Array, "*n outputs"]:

@@ -15,7 +15,8 @@ def split(params: Params, lora_rank: int, seed: int) -> tuple[Params, Params]:
     """Returns the frozen collections that all roles share, and a new role's own, in float32.
 
     `{**frozen, **role}` are the variables of a `Transformer`. A role is a head and LoRA adapters
-    on all seven projections, or, at rank 0, a head and the whole backbone.
+    on all seven projections, or, at rank 0, a head and the whole backbone. Experts and their router
+    get no adapters: on Qwen3-30B-A3B those would be sixty times as large as all the others.
     """
     head = {"weight": jnp.zeros(params["embedding"].shape[1]), "bias": jnp.zeros(())}
     if not lora_rank:

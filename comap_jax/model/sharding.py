@@ -2,7 +2,8 @@
 
 Rows are split over `data` and `fsdp`, and heads, MLP features and the vocabulary over `tensor`.
 The other side of each matrix is split over `fsdp`. A mesh for playing has no `data` axis, and does
-not split rows. Compiled steps find their mesh through `jax.set_mesh`.
+not split rows. An expert's features are split over `tensor` and `fsdp` together.
+Compiled steps find their mesh through `jax.set_mesh`.
 """
 
 import math
@@ -49,12 +50,26 @@ def output_axis(projection: str) -> str | None:
     return None if projection in _TO_WIDTH else TENSOR
 
 
+def expert_axes(mesh: AnyMesh, features: int) -> tuple[str, ...]:
+    """The axes that split each expert's features, as far as they divide them."""
+    return next(a for a in [(TENSOR, FSDP), (TENSOR,), ()] if features % ways(mesh, *a) == 0)
+
+
+def expert_axes_at_work(features: int) -> tuple[str, ...]:
+    """Where `fsdp` splits rows, a layer's experts are gathered along it before they are used."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return expert_axes(mesh, features)[: 1 if DATA in mesh.shape else 2]
+
+
 def of_weight(mesh: AnyMesh, path: Sequence[str], shape: Sequence[int]) -> NamedSharding:
     """The end of its path decides, so an optimiser's moments lie as their weights do.
 
     Vectors are replicated, and so is a side that the mesh does not divide.
     """
     *_, module, name = "", "", *path
+    if name in ("gate_kernel", "up_kernel", "down_kernel") and len(shape) > 2:
+        side = len(shape) - (2 if name == "down_kernel" else 1)
+        return NamedSharding(mesh, spec(mesh, [*[None] * side, expert_axes(mesh, shape[side])]))
     inputs, outputs = (TENSOR, FSDP) if module in _TO_WIDTH else (FSDP, TENSOR)
     axes = {
         "kernel": (inputs, outputs),

@@ -1,4 +1,4 @@
-"""Qwen3, Qwen2 and Llama as one Flax module.
+"""Qwen3, its mixture of experts, Qwen2 and Llama as one Flax module.
 
 Its variables come in three collections: `params` (the backbone), `lora` (adapters, optional) and
 `head` (one scalar per token, optional). A role owns the collections that it trains and shares
@@ -6,6 +6,7 @@ the rest. Which tokens see which is up to the caller's `attend`, so one module s
 trees and cached decoding.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -17,7 +18,8 @@ from jaxtyping import Array, Float, Int
 
 from comap_jax.model import sharding
 from comap_jax.model.architecture import Architecture
-from comap_jax.model.matmul import dot, dot_kernel, dot_rows
+from comap_jax.model.experts import Experts
+from comap_jax.model.matmul import dot, dot_kernel, dot_rows, widening_dot_rows
 from comap_jax.types import Params
 
 Queries = Float[Array, "rows tokens heads head_width"]
@@ -100,7 +102,7 @@ class Projection(nn.Module):
 
 
 class Block(nn.Module):
-    """Grouped-query attention, then a gated MLP."""
+    """Grouped-query attention, then a gated MLP or a mixture of them."""
 
     arch: Architecture
     attend: Attend
@@ -130,6 +132,8 @@ class Block(nn.Module):
         x += project("o", h.reshape(*x.shape[:-1], -1), arch.width)
 
         h = norm("mlp_norm", x)
+        if arch.mixture:
+            return x + Experts(arch.mixture, arch.mlp_width, name="experts")(h), cache
         h = nn.silu(project("gate", h, arch.mlp_width)) * project("up", h, arch.mlp_width)
         return x + project("down", h, arch.width), cache
 
@@ -198,15 +202,18 @@ class Transformer(nn.Module):
 
     @nn.nowrap
     def lay_out(self, variables: Params) -> Params:
-        """Returns weights as they are used: matrices in `dtype`, and layers stacked for `scan`."""
+        """Returns weights as they are used: matrices in `dtype`, and layers stacked if `scan`."""
 
         def collection(weights: Params) -> Params:
-            if STACK in weights:
+            if STACK in weights and self.scan:
                 return weights
             weights = jax.tree.map(lambda x: x.astype(self.dtype) if x.ndim > 1 else x, weights)
             if self.scan and "layer_0" in weights:
                 layers = [weights.pop(f"layer_{i}") for i in range(self.arch.layers)]
                 weights[STACK] = jax.tree.map(lambda *xs: jnp.stack(xs), *layers)
+            elif stack := weights.pop(STACK, None):
+                for i in range(self.arch.layers):
+                    weights[f"layer_{i}"] = jax.tree.map(operator.itemgetter(i), stack)
             return weights
 
         return sharding.constrain_weights({k: collection(v) for k, v in variables.items()})
@@ -225,7 +232,8 @@ def logits(variables: Params, hidden: Float[Array, "*n width"]) -> Float[Array, 
 def logits_from(
     table: Float[Array, "vocab width"], hidden: Float[Array, "*n width"]
 ) -> Float[Array, "*n vocab"]:
-    return dot_rows(hidden, table.astype(hidden.dtype), out=jnp.float32)
+    product = dot_rows if hidden.dtype == jnp.float32 else widening_dot_rows
+    return product(hidden, table.astype(hidden.dtype))
 
 
 def head_logit(variables: Params, hidden: Float[Array, "*n width"]) -> Float[Array, "*n"]:

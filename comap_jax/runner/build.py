@@ -1,6 +1,7 @@
 """Puts a method together from a config: demonstrations, tokenizer, backbone and harness."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -99,12 +100,14 @@ def build_method(
     frozen, weights = sharding.place(mesh, roles.split(params, settings.lora_rank, config.seed))
     frozen = laid_out(model, frozen, mesh)
 
-    backend = LocalBackend(chat, model, frozen, Trainer(model, frozen, mesh, config))
+    trainer = Trainer(model, frozen, mesh, config)
+    backend = LocalBackend(chat, player(config, model, platform), frozen, trainer)
     method = method_of(config)(new_harness(config, env, backend, demonstrations))
     return Built(method, dict.fromkeys(method.roles(config), weights), tokenizer)
 
 
 def transformer(config: Config, arch: Architecture, platform: str) -> Transformer:
+    """Stacking a mixture's layers would double its weights for a moment, so it is not scanned."""
     settings, scan = config.model, config.mesh.scan_layers
     return Transformer(
         arch,
@@ -112,8 +115,14 @@ def transformer(config: Config, arch: Architecture, platform: str) -> Transforme
         lora_scale=settings.lora_alpha / max(settings.lora_rank, 1),
         lora_dropout=settings.lora_dropout,
         remat=config.train.remat,
-        scan=platform != "cpu" if scan is None else scan,
+        scan=platform != "cpu" and not arch.mixture if scan is None else scan,
     )
+
+
+def player(config: Config, model: Transformer, platform: str) -> Transformer:
+    """A GPU plays with a copy of the layers, unrolled: a loop would copy them in every pass."""
+    unrolls = platform == "gpu" and config.mesh.scan_layers is None
+    return dataclasses.replace(model, scan=False) if unrolls else model
 
 
 def check_prompts(method: Method) -> None:

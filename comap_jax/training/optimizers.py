@@ -24,7 +24,7 @@ def make_optimizer(settings: OptimizerConfig) -> optax.GradientTransformation:
         return jax.tree.map_with_path(label, weights)
 
     def axes(weights: Params) -> Params:
-        return jax.tree.map(lambda _: optax.contrib.MuonDimensionNumbers(), weights)
+        return jax.tree.map(lambda _: optax.contrib.MuonDimensionNumbers(-2, -1), weights)
 
     direction = optax.scale_by_adam()
     if settings.name == "muon":

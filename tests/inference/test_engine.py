@@ -140,9 +140,9 @@ def test_a_low_head_ends_the_reply_before_it_starts(capacity):
 def test_new_prompts_and_new_weights_compile_nothing():
     rng = np.random.default_rng(2)
     serve([episode(rng) for _ in range(9)])
-    before = decoding.prefill._cache_size(), decoding.decode._cache_size()
+    before = [step._cache_size() for step in decoding.steps("cpu")]
     serve([episode(rng) for _ in range(7)], roles={"a": tiny.variables(3), "b": tiny.variables(4)})
-    assert (decoding.prefill._cache_size(), decoding.decode._cache_size()) == before
+    assert [step._cache_size() for step in decoding.steps("cpu")] == before
 
 
 def test_a_request_past_the_context_is_refused():

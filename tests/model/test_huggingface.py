@@ -195,7 +195,21 @@ def test_absent_keys_default_as_in_transformers(family, given):
         "rope_theta": config.rope_parameters["rope_theta"],
         "rope_scaling": None,
         "max_positions": config.max_position_embeddings,
+        "mixture": None,
     }
+
+
+@pytest.mark.parametrize(
+    "given", [{}, {"num_experts": 16}, {"num_local_experts": 16, "norm_topk_prob": True}]
+)
+def test_a_mixtures_absent_keys_default_as_in_transformers(given):
+    arch = architecture({"model_type": "qwen3_moe"} | given)
+    theirs = transformers.Qwen3MoeConfig(**given)
+    routing = theirs.num_experts, theirs.num_experts_per_tok, theirs.norm_topk_prob
+    assert dataclasses.astuple(arch.mixture) == routing
+    with torch.device("meta"):
+        count = transformers.AutoModelForCausalLM.from_config(theirs).num_parameters()
+    assert sum(map(np.prod, huggingface.param_shapes(arch).values())) == count
 
 
 def test_both_spellings_of_llama3_rope():
@@ -215,7 +229,10 @@ def test_published_qwen3_8b_config(shared_data):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "qwen3_moe"}, "architecture.*qwen3_moe"),
+        ({"model_type": "qwen2_moe"}, "architecture.*qwen2_moe"),
+        ({"model_type": "qwen3_moe", "mlp_only_layers": [0]}, "dense layers.*mlp_only_layers"),
+        ({"model_type": "qwen3_moe", "decoder_sparse_step": 2}, "decoder_sparse_step"),
+        ({"model_type": "qwen3_moe", "num_experts": 4}, "picks 8 of only 4"),
         ({"model_type": None}, "architecture"),
         ({"hidden_act": "gelu"}, "activation.*gelu"),
         ({"attention_bias": True}, "attention_bias"),

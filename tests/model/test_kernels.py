@@ -13,7 +13,7 @@ from jax.experimental import topologies
 
 from comap_jax.errors import UserError
 from comap_jax.model.kernels import gpu, tiles, tpu
-from comap_jax.modes.plan import WITHOUT_A_TPU
+from comap_jax.modes.plan.machines import WITHOUT_A_TPU
 
 KERNELS = {"tpu": tpu.tree_attention, "gpu": gpu.tree_attention}
 DTYPES = ["float32", "bfloat16"]

@@ -10,10 +10,15 @@ from flax.traverse_util import flatten_dict
 import comap_jax
 from comap_jax.errors import UserError
 from comap_jax.model.attention import over_trees
-from comap_jax.model.huggingface import locate, read_params, tensors
-from comap_jax.model.transformer import Transformer, logits
+from comap_jax.model.huggingface import locate, read_params
+from comap_jax.model.transformer import Transformer, logits, logits_from
 from comap_jax.training.losses import cross_entropy
-from tests.checkpoints import save_random_llama, save_random_qwen2, save_random_qwen3
+from tests.checkpoints import (
+    save_random_llama,
+    save_random_mixture,
+    save_random_qwen2,
+    save_random_qwen3,
+)
 
 pytestmark = pytest.mark.usefixtures("optimised")
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -31,6 +36,8 @@ RANDOM_MODELS = {
     "qwen3_untied": lambda folder: save_random_qwen3(folder, tie_word_embeddings=False),
     "qwen3_sharded": lambda folder: save_random_qwen3(folder, shard=True, dtype="bfloat16"),
     "qwen2": lambda folder: save_random_qwen2(folder),
+    "mixture": lambda folder: save_random_mixture(folder, shard=True),
+    "mixture_unscaled": lambda folder: save_random_mixture(folder, norm_topk_prob=False),
     "llama3": lambda folder: save_random_llama(
         folder, tie_word_embeddings=False, rope_parameters=LLAMA3_ROPE
     ),
@@ -105,7 +112,7 @@ def test_random_model_in_float32(tmp_path, name):
     assert_float32_parity(RANDOM_MODELS[name](tmp_path), RANDOM_PROMPTS)
 
 
-@pytest.mark.parametrize("name", ["qwen3_untied", "qwen2"])
+@pytest.mark.parametrize("name", ["qwen3_untied", "qwen2", "mixture"])
 def test_every_weights_gradient(tmp_path, name):
     checkpoint, ids = locate(str(RANDOM_MODELS[name](tmp_path))), np.array([RANDOM_PROMPTS[0][:32]])
     model, attend = Transformer(checkpoint.arch), over_trees(np.full((1, 32), 32), block=16)
@@ -117,11 +124,13 @@ def test_every_weights_gradient(tmp_path, name):
     gradients = jax.jit(jax.grad(loss))({"params": read_params(checkpoint, "float32")})
     ours, theirs = flatten_dict(gradients["params"], sep="/"), reference(tmp_path)
     theirs(torch.tensor(ids), labels=torch.tensor(ids)).loss.backward()
-    for key, weight in theirs.named_parameters():
-        path = tensors(checkpoint.arch)[key].path
-        found = ours.pop(path).T if path.endswith("kernel") else ours.pop(path)
-        np.testing.assert_allclose(found, weight.grad, rtol=1e-3, atol=1e-5, err_msg=key)
-    assert not ours
+    for weight in theirs.parameters():
+        weight.data = weight.grad
+    theirs.save_pretrained(tmp_path / "gradients")
+    expected = flatten_dict(read_params(locate(str(tmp_path / "gradients")), "float32"), sep="/")
+    assert ours.keys() == expected.keys()
+    for path, found in ours.items():
+        np.testing.assert_allclose(found, expected[path], rtol=1e-3, atol=1e-5, err_msg=path)
 
 
 def test_random_qwen3_with_the_real_tokenizer(tmp_path, shared_data):
@@ -140,8 +149,21 @@ def test_reply_ends_with_its_stop_token(tmp_path):
     assert len(replies[0]) < len(replies[1])
 
 
-def test_random_qwen3_in_bfloat16(tmp_path):
-    assert_bfloat16_parity(save_random_qwen3(tmp_path, dtype="bfloat16"), RANDOM_PROMPTS[0])
+@pytest.mark.parametrize("save", [save_random_qwen3, save_random_mixture])
+def test_random_model_in_bfloat16(tmp_path, save):
+    assert_bfloat16_parity(save(tmp_path, dtype="bfloat16"), RANDOM_PROMPTS[0])
+
+
+def test_the_gradient_of_bfloat16_logits_is_torchs():
+    rng = np.random.default_rng(0)
+    table, hidden, weights = rng.normal(size=(3, 64, 64)).astype(np.float32)
+    ours = jax.grad(lambda *inputs: (logits_from(*inputs) * weights).sum(), argnums=(0, 1))(
+        table.astype(jax.numpy.bfloat16), hidden.astype(jax.numpy.bfloat16)
+    )
+    theirs = [torch.tensor(x, dtype=torch.bfloat16, requires_grad=True) for x in (table, hidden)]
+    ((theirs[1] @ theirs[0].T).float() * torch.tensor(weights)).sum().backward()
+    for found, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(np.float32(found), expected.grad.float(), rtol=2**-7, atol=1e-4)
 
 
 @pytest.mark.slow

@@ -123,7 +123,7 @@ def test_a_plan_traces_each_trained_role_and_counts_each_copy(name, monkeypatch)
     config = resolve({"method.name": name, "proplay.embedder": "words"})
     model = build.transformer(config, huggingface.architecture(SMALL), "tpu")
     mesh, method = make_mesh(jax.devices()[:1]), methods.load(name)
-    phases = footprint.measure(config, model, mesh, local_mesh(mesh, model.arch.kv_heads))
+    phases, _ = footprint.measure(config, model, model, mesh, local_mesh(mesh, model.arch.kv_heads))
     trained = [role.replace("_", " ") for role in method.trained_roles(config)]
     assert list(phases) == ["loading", *trained, "handover", "playing"]
     assert all(0 < sum(phase) < math.inf for phase in phases.values())

@@ -25,7 +25,12 @@ from comap_jax.model.transformer import Transformer, head_logit, logits
 from comap_jax.runner import inputs
 from comap_jax.training import checkpoints
 from comap_jax.workdir import Workdir
-from tests.checkpoints import save_random_llama, save_random_qwen2, save_random_qwen3
+from tests.checkpoints import (
+    save_random_llama,
+    save_random_mixture,
+    save_random_qwen2,
+    save_random_qwen3,
+)
 from tests.model.test_parity import LLAMA3_ROPE, reference, reference_logits
 from tests.runs import files
 from tests.scripted import ENV
@@ -178,8 +183,9 @@ def test_an_untied_llama_in_shards(tmp_path, monkeypatch, rank):
 
 
 @pytest.mark.parametrize("rank", [0, 2])
-def test_a_qwen2_keeps_its_biases(tmp_path, rank):
-    base, policy = save_random_qwen2(tmp_path / "base", vocab_size=264), tmp_path / "out" / "policy"
+@pytest.mark.parametrize("save", [save_random_qwen2, save_random_mixture])
+def test_biases_and_experts_are_kept(tmp_path, save, rank):
+    base, policy = save(tmp_path / "base", vocab_size=264), tmp_path / "out" / "policy"
     expected = finished_run(tmp_path / "run", base, rank)
     assert run_export(tmp_path / "run", tmp_path / "out") == 0
     assert_loads_as(policy, expected["policy"])

@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 
+import chex
 import jax
 import pytest
 from jax.sharding import AbstractDevice, AbstractMesh, AxisType
@@ -10,8 +11,10 @@ from jax.sharding import AbstractDevice, AbstractMesh, AxisType
 from comap_jax.config import resolve
 from comap_jax.main import main
 from comap_jax.model import huggingface
-from comap_jax.modes.plan import footprint, tracing
+from comap_jax.model.transformer import STACK
+from comap_jax.modes.plan import footprint, tracing, traffic
 from comap_jax.runner import build
+from tests import tiny
 
 QWEN3_8B = {"model_type": "qwen3", "intermediate_size": 12288, "num_hidden_layers": 36}
 QWEN3_8B |= {"num_key_value_heads": 8}
@@ -56,12 +59,62 @@ def test_a_plan_needs_no_weights_and_no_tpu(tmp_path, slots, verdict):
     assert verdict in done.stdout, done.stderr
 
 
+@pytest.mark.pod
+@pytest.mark.skipif(
+    not importlib.util.find_spec("jax_cuda12_plugin"), reason="needs the cuda extra"
+)
+def test_a_plan_needs_no_gpu(tmp_path):
+    mixture = {"model_type": "qwen3_moe", "num_experts": 16, "moe_intermediate_size": 64}
+    (tmp_path / "config.json").write_text(json.dumps(SMALL | mixture | {"num_hidden_layers": 1}))
+    flags = f"--config.model.name={tmp_path}", "--config.method.name=sft", "--topology=A100:2"
+    command = [sys.executable, "-m", "comap_jax.main", "--mode=plan", *flags]
+    done = subprocess.run(
+        [*command, "--config=alfworld_qwen3_30b_a3b"], capture_output=True, text=True
+    )
+    assert "It fits" in done.stdout and "GiB moved" in done.stdout, done.stderr
+
+
+def test_traffic_counts_the_turns_of_a_loop_and_only_the_touched_part_of_a_buffer():
+    def step(stack, store):
+        def turn(i, store):
+            return jax.lax.dynamic_update_index_in_dim(store, jax.numpy.tanh(stack[i]), i, 0)
+
+        return jax.lax.fori_loop(0, 10, turn, store)
+
+    big = jax.ShapeDtypeStruct((100, 4096), "float32")
+    counted = traffic.count(jax.jit(step, donate_argnums=1).lower(big, big).compile().as_text())
+    assert counted.bytes == pytest.approx(10 * 2 * 4096 * 4, rel=0.01)
+    assert counted[1:] == (0, 0, 100 * 4096)
+
+
+def test_traffic_counts_collectives_and_loops_that_the_data_ends():
+    def step(x):
+        return jax.lax.while_loop(lambda x: x.sum() < 100, lambda x: x * 2, x) / x.max()
+
+    where = jax.NamedSharding(jax.make_mesh((2,), "a", (AxisType.Auto,)), jax.P("a"))
+    compiled = jax.jit(step).lower(jax.ShapeDtypeStruct((64,), "float32", sharding=where)).compile()
+    counted = traffic.count(compiled.as_text())
+    assert (counted.collectives, counted.open_loops) == (2, 1)
+
+
+def test_a_gpu_plays_with_the_layers_that_it_trains_in_a_stack():
+    arch, (frozen, role) = tiny.ARCH, tiny.weights(0, lora_rank=2)
+    config = resolve({"model.dtype": "float32"})
+    model = build.transformer(config, arch, "gpu")
+    player, stacked = build.player(config, model, "gpu"), model.lay_out(frozen | role)
+    assert STACK in stacked["params"] and not player.scan
+    chex.assert_trees_all_equal(player.lay_out(stacked), frozen | role)
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
         ([], "needs --topology"),
         (["--topology=v5e-16"], "must be like v5e:4x4"),
         (["--topology=v5p:4x4"], "must be like"),
+        (["--topology=H100:0"], "must be like"),
+        (["--topology=H100:12"], "up to 8 GPUs, or hosts"),
+        (["--topology= h100 "], "fits any chip"),
         (["--topology=v5e:4x4"], "fits any chip"),
         (["--topology=v5e:4x4", "--distributed"], "runs on one host"),
     ],

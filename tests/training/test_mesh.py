@@ -19,7 +19,7 @@ def test_every_mesh_gives_the_loss_gradient_and_tokens_of_one_device_and_replica
     command = [sys.executable, "-m", "tests.training.eight_devices"]
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "8", "JAX_PLATFORMS": "cpu"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert done.stdout.count("agrees") == 4, done.stderr
+    assert done.stdout.count("agrees") == 5, done.stderr
 
 
 @pytest.mark.parametrize(

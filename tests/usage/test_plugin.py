@@ -196,7 +196,7 @@ def test_a_plan_compiles_its_loss(folder, capsys):
     heads = {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2}
     arch, mesh = huggingface.architecture({"model_type": "qwen3", **sizes, **heads}), make_mesh()
     model = build.transformer(config, arch, jax.default_backend())
-    phases = footprint.measure(config, model, mesh, local_mesh(mesh, arch.kv_heads))
+    phases, _ = footprint.measure(config, model, model, mesh, local_mesh(mesh, arch.kv_heads))
     assert list(phases) == ["loading", "policy", "handover", "playing"]
     assert phases["policy"].optimizer > 0 and 0 < phases["policy"].step < np.inf
 

@@ -1,4 +1,4 @@
-"""Reads Qwen3 and Llama checkpoints in the Hugging Face format, from the hub or a folder."""
+"""Reads Qwen and Llama checkpoints in the Hugging Face format, from the hub or a folder."""
 
 from comap_jax.model.huggingface.checkpoint import (
     SMALL_FILES,
@@ -17,6 +17,7 @@ from comap_jax.model.huggingface.weights import (
     UNEMBEDDING,
     WEIGHTS,
     Tensor,
+    param_shapes,
     stored_tensors,
     tensors,
 )
@@ -35,6 +36,7 @@ __all__ = [
     "architecture",
     "download",
     "locate",
+    "param_shapes",
     "read_architecture",
     "read_params",
     "stored_tensors",

@@ -1,5 +1,6 @@
 """Finds a checkpoint in a folder or on the hub, and loads its weights onto the devices."""
 
+import collections
 import dataclasses
 import glob
 from pathlib import Path
@@ -21,6 +22,7 @@ from comap_jax.model.huggingface.weights import (
     INDEX,
     UNEMBEDDING,
     WEIGHTS,
+    param_shapes,
     stored_tensors,
     tensors,
     weight_files,
@@ -90,14 +92,17 @@ def read_params(checkpoint: Checkpoint, dtype: str, mesh: Mesh | None = None) ->
     On a mesh, each device is sent only its own shard.
     """
     files = stored_tensors(checkpoint.folder, checkpoint.arch)
-    params = {}
+    parts, params = collections.defaultdict(list), {}
     for name, tensor in tensors(checkpoint.arch).items():
-        stored = files[name].read().astype(dtype, copy=False)
-        stored = stored.T if tensor.path.endswith("kernel") else stored
+        parts[tensor.path].append(files[name])
+    for path, shape in param_shapes(checkpoint.arch).items():
+        read = [part.read().astype(dtype, copy=False) for part in parts[path]]
+        stored = np.stack(read) if len(shape) > read[0].ndim else read[0]
+        stored = stored.mT if path.endswith("kernel") else stored
         if mesh is None:
             value = jnp.asarray(stored)
         else:
-            where = sharding.of_weight(mesh, tensor.path.split("/"), stored.shape)
-            value = jax.make_array_from_callback(stored.shape, where, stored.__getitem__)
-        params[tensor.path] = value.block_until_ready()
+            where = sharding.of_weight(mesh, path.split("/"), shape)
+            value = jax.make_array_from_callback(shape, where, stored.__getitem__)
+        params[path] = value.block_until_ready()
     return traverse_util.unflatten_dict(params, sep="/")

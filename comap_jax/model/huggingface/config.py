@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from comap_jax.errors import UserError, explained
-from comap_jax.model.architecture import Architecture, Llama3Rope
+from comap_jax.model.architecture import Architecture, Llama3Rope, Mixture
 
 ADAPTER = "adapter_config.json"
 _ORIGINAL = "original_max_position_embeddings"
@@ -27,6 +27,19 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "intermediate_size": 22_016,
         "num_key_value_heads": 32,
         "head_dim": 128,
+        "max_position_embeddings": 32_768,
+    },
+    "qwen3_moe": {
+        **_SHARED_DEFAULTS,
+        "vocab_size": 151_936,
+        "hidden_size": 2048,
+        "num_hidden_layers": 24,
+        "moe_intermediate_size": 768,
+        "num_experts": 128,
+        "num_experts_per_tok": 8,
+        "norm_topk_prob": False,
+        "num_key_value_heads": 4,
+        "head_dim": None,
         "max_position_embeddings": 32_768,
     },
     "qwen2": {
@@ -82,21 +95,23 @@ def architecture(config: dict[str, Any]) -> Architecture:
 
     width, heads = _size(config, "hidden_size"), _size(config, "num_attention_heads")
     rope_theta, rope_scaling = _rope(config)
+    mixture = _mixture(config) if family == "qwen3_moe" else None
     return Architecture(
         vocab_size=_size(config, "vocab_size"),
         width=width,
-        mlp_width=_size(config, "intermediate_size"),
+        mlp_width=_size(config, "moe_intermediate_size" if mixture else "intermediate_size"),
         layers=_size(config, "num_hidden_layers"),
         heads=heads,
         kv_heads=_size(config, "num_key_value_heads", if_null=heads),
         head_width=_size(config, "head_dim", if_null=width // heads),
-        qk_norm=family == "qwen3",
+        qk_norm=family in ("qwen3", "qwen3_moe"),
         qkv_bias=family == "qwen2",
         tied_embeddings=config["tie_word_embeddings"],
         norm_epsilon=_number(config, "rms_norm_eps"),
         rope_theta=rope_theta,
         rope_scaling=rope_scaling,
         max_positions=positions,
+        mixture=mixture,
     )
 
 
@@ -141,6 +156,17 @@ def _number(config: dict[str, Any], key: str) -> Any:
     if not isinstance(value := config[key], int | float):
         raise UserError(f"{key} in the model's config.json must be a number: {value!r}.")
     return value
+
+
+def _mixture(config: dict[str, Any]) -> Mixture:
+    """transformers 5 saves `num_experts` as `num_local_experts`."""
+    for key, supported in ("decoder_sparse_step", 1), ("mlp_only_layers", []):
+        if config.get(key) not in (None, supported):
+            raise _unsupported("mix of dense layers and experts", key, config[key], supported)
+    experts = _size(config, "num_local_experts", if_null=config["num_experts"])
+    if (active := _size(config, "num_experts_per_tok")) > experts:
+        raise UserError(f"The model's config.json picks {active} of only {experts} experts.")
+    return Mixture(experts, active, bool(config["norm_topk_prob"]))
 
 
 def _rope(config: dict[str, Any]) -> tuple[float, Llama3Rope | None]:

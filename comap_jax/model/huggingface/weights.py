@@ -26,6 +26,8 @@ class Tensor:
 
     path: str
     shape: tuple[int, ...]
+    expert: int | None = None
+    """Its index in the stack at `path`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,10 +53,15 @@ def tensors(arch: Architecture) -> dict[str, Tensor]:
         "self_attn.v_proj": Tensor("v/kernel", (keys, width)),
         "self_attn.o_proj": Tensor("o/kernel", (width, queries)),
         "post_attention_layernorm": Tensor("mlp_norm/scale", (width,)),
-        "mlp.gate_proj": Tensor("gate/kernel", (mlp, width)),
-        "mlp.up_proj": Tensor("up/kernel", (mlp, width)),
-        "mlp.down_proj": Tensor("down/kernel", (width, mlp)),
     }
+    for name, shape in ("gate", (mlp, width)), ("up", (mlp, width)), ("down", (width, mlp)):
+        if arch.mixture:
+            for e in range(arch.mixture.experts):
+                block[f"mlp.experts.{e}.{name}_proj"] = Tensor(f"experts/{name}_kernel", shape, e)
+        else:
+            block[f"mlp.{name}_proj"] = Tensor(f"{name}/kernel", shape)
+    if arch.mixture:
+        block["mlp.gate"] = Tensor("experts/router_kernel", (arch.mixture.experts, width))
     if arch.qk_norm:
         block["self_attn.q_norm"] = Tensor("q_norm/scale", (arch.head_width,))
         block["self_attn.k_norm"] = Tensor("k_norm/scale", (arch.head_width,))
@@ -70,10 +77,19 @@ def tensors(arch: Architecture) -> dict[str, Tensor]:
     if not arch.tied_embeddings:
         needed[UNEMBEDDING] = Tensor("unembedding", (arch.vocab_size, width))
     return needed | {
-        f"model.layers.{i}.{name}": Tensor(f"layer_{i}/{tensor.path}", tensor.shape)
+        f"model.layers.{i}.{name}": dataclasses.replace(tensor, path=f"layer_{i}/{tensor.path}")
         for i in range(arch.layers)
         for name, tensor in block.items()
     }
+
+
+def param_shapes(arch: Architecture) -> dict[str, tuple[int, ...]]:
+    """The shapes of `params`, by path. Kernels are [inputs, outputs], and experts are stacked."""
+    shapes = {}
+    for tensor in tensors(arch).values():
+        shape = tensor.shape[::-1] if tensor.path.endswith("kernel") else tensor.shape
+        shapes[tensor.path] = shape if tensor.expert is None else (tensor.expert + 1, *shape)
+    return shapes
 
 
 def stored_tensors(folder: Path, arch: Architecture) -> dict[str, Stored]:

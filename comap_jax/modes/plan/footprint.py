@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 from jax.sharding import Mesh
-from jax.stages import Traced
+from jax.stages import Compiled, Traced
 
 from comap_jax.config import method_of
 from comap_jax.model import sharding
@@ -25,13 +25,16 @@ class Phase(NamedTuple):
     """The largest compiled step's scratch and new outputs. Infinite if the compiler refused it."""
 
 
-def measure(config: Config, model: Transformer, mesh: Mesh, local: Mesh) -> dict[str, Phase]:
-    """Compiles the steps for the training mesh and for a host's own."""
+def measure(
+    config: Config, model: Transformer, player: Transformer, mesh: Mesh, local: Mesh
+) -> tuple[dict[str, Phase], dict[str, Compiled | None]]:
+    """Compiles the steps for the training mesh and for a host's own. None is too large."""
     held, sizes = tracing.weights(config, model, mesh), tracing.engine_capacity(config)
-    handed = tracing.handed_over(model, held, local)
+    handed = tracing.handed_over(player, held, local)
     traced = tracing.training(config, model, held, mesh)
-    traced |= tracing.playing(sizes, model, handed, local)
-    step = {name: _needs(each) for name, each in traced.items()}
+    traced |= tracing.playing(sizes, player, handed, local)
+    compiled = {name: _compiled(each) for name, each in traced.items()}
+    step = {name: _needs(each) if each else math.inf for name, each in compiled.items()}
 
     method, role, frozen = method_of(config), per_chip(held.role), per_chip(held.frozen)
     stage = changed = frozen + len(method.roles(config)) * role  # The roles as the stage began.
@@ -42,16 +45,17 @@ def measure(config: Config, model: Transformer, mesh: Mesh, local: Mesh) -> dict
         largest = max(step[name], step["update"])
         phases[name.replace("_", " ")] = Phase(changed, optimizer, step=largest)
 
-    # Where the two meshes are the same, playing shares the frozen weights with training.
-    shared = mesh.size == local.size and frozen == per_chip(handed.frozen)
+    # Where meshes and layouts are the same, playing shares the frozen weights with training.
+    shared = model == player and mesh.size == local.size and frozen == per_chip(handed.frozen)
     acting = len(method.acting_roles(config))
     playing = stage + acting * per_chip(handed.role) + (0 if shared else per_chip(handed.frozen))
     in_transit = per_chip(sharding.abstract(mesh, handed.role))
-    caches = acting * per_chip(tracing.caches(sizes, model, local))
-    return phases | {
+    caches = acting * per_chip(tracing.caches(sizes, player, local))
+    phases |= {
         "handover": Phase(playing, step=in_transit + _largest(handed)),
         "playing": Phase(playing, caches=caches, step=max(step["prefill"], step["decode"])),
     }
+    return phases, compiled
 
 
 def per_chip(tree: Any) -> int:
@@ -64,13 +68,17 @@ def _largest(tree: Any) -> int:
     return max(map(per_chip, jax.tree.leaves(tree)))
 
 
-def _needs(step: Traced) -> float:
+def _compiled(step: Traced) -> Compiled | None:
     try:
-        memory = step.lower().compile().memory_analysis()
+        return step.lower().compile()
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        return math.inf
+        return None
+
+
+def _needs(step: Compiled) -> float:
+    memory = step.memory_analysis()
     assert memory is not None
     new = memory.output_size_in_bytes - memory.alias_size_in_bytes
     return new + memory.temp_size_in_bytes + memory.generated_code_size_in_bytes

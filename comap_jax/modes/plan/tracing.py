@@ -92,16 +92,13 @@ def playing(
     tokens, rows = np.zeros((sizes.rows, sizes.chunk), np.int32), np.zeros(sizes.rows, np.int32)
     cursors, stops = engine.cursors([], sizes.rows, sizes), np.zeros(2, np.int32)
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        prefill, decode = decoding.steps(platform())
         return {
-            "prefill": decoding.prefill.trace(*inputs, tokens, rows, rows),
-            "decode": decoding.decode.trace(*inputs, cursors, stops, np.int32(0), sizes.guesses),
+            "prefill": prefill.trace(*inputs, tokens, rows, rows),
+            "decode": decode.trace(*inputs, cursors, stops, np.int32(0), sizes.guesses),
         }
 
 
 def _zeros(arch: Architecture, dtype: str) -> Params:
-    tensors = huggingface.tensors(arch).values()
-    flat = {
-        t.path: jnp.zeros(t.shape[::-1] if t.path.endswith("kernel") else t.shape, dtype)
-        for t in tensors
-    }
+    flat = {path: jnp.zeros(x, dtype) for path, x in huggingface.param_shapes(arch).items()}
     return traverse_util.unflatten_dict(flat, sep="/")
