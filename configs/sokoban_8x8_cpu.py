@@ -16,7 +16,7 @@ def get_config() -> ConfigDict:
     config.self_imitation.update(rounds=1, steps=1000, epochs=3, batch_size=20)
     # A move that is made with no win in sight is often fatal, so most of the search comes first.
     config.lookahead.update(budget=300, episode_budget=300, depth=25, min_probability=1e-3)
-    config.comap_search.imagined_tasks = 200
+    config.comap_search.update(imagined_tasks=200, imagined_rounds=0)
     config.comap_search.world_model.update(epochs=1, batch_size=10)
     config.eval.update(max_episodes=300, watch=False)
     return config

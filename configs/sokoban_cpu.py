@@ -20,7 +20,7 @@ def get_config() -> ConfigDict:
     config.self_imitation.update(rounds=3, steps=260, batch_size=40, learning_rate=0.005)
     # A policy that has fitted few levels is sure of wrong moves, so unlikely ones are tried too.
     config.lookahead.update(budget=128, min_probability=1e-4, veto=0.5)
-    config.comap_search.update(imagined_tasks=1200, imagined_states=0)
+    config.comap_search.update(imagined_tasks=1200, imagined_states=0, imagined_rounds=2)
     config.comap_search.world_model.update(epochs=4, batch_size=20, learning_rate=0.005)
 
     config.train.update(rows=2, row_length=512, fill_rows=True, block=32, remat=False)

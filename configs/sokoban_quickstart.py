@@ -9,6 +9,6 @@ def get_config() -> ConfigDict:
     config = sokoban_cpu.get_config()
     config.warm_start.policy.epochs = 20
     config.self_imitation.rounds = 1
-    config.comap_search.imagined_tasks = 500
+    config.comap_search.update(imagined_tasks=500, imagined_rounds=0)
     config.eval.update(max_episodes=300, watch_episodes=100)
     return config

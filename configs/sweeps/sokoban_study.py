@@ -1,7 +1,8 @@
 """Does the world model pay? Each seed's rows share one warm start of the policy.
 
-The contrast, named before any `test` level was played: the success of `comap_search` after its last
-round, less that of the best model-free row with as many real steps, about 2,000.
+The contrast: the success of `comap_search` after its last real round, less that of the best
+model-free row with as many real steps, about 2,000. `imagined_rounds` is `sokoban_cpu` as it is,
+which goes on to distil more.
 """
 
 from typing import Any
@@ -20,6 +21,7 @@ _ROWS: dict[str, dict[str, Any]] = {
         **{"self_imitation.rounds": 4, "self_imitation.steps": 380, "rollout.temperature": 2.0},
     },
     "comap_search": {},
+    "imagined_rounds": {**_SEARCH, "comap_search.imagined_rounds": 2},
     "no_world_model": {**_SEARCH, **_FEW_WINS, "method.ablations": ("no_world_model",)},
     "self_imitation_long": {
         **{"method.name": "self_imitation", "self_imitation.rounds": 8},
@@ -50,7 +52,7 @@ _ROWS: dict[str, dict[str, Any]] = {
     "frozen_world_model": {**_SEARCH, **_CONTROL, "method.ablations": ("frozen_world_model",)},
     "shuffled_predictions": {**_SEARCH, **_CONTROL, "method.ablations": ("shuffled_predictions",)},
 }
-_SAME_WORLD_MODEL = "no_reanalysis", "frozen_world_model", "shuffled_predictions"
+_SAME_WORLD_MODEL = "imagined_rounds", "no_reanalysis", "frozen_world_model", "shuffled_predictions"
 
 
 def get_sweep() -> dict[str, Any]:
@@ -60,6 +62,6 @@ def get_sweep() -> dict[str, Any]:
         "environments": {"sokoban": "sokoban_cpu"},
         "methods": list(_ROWS),
         "seeds": [0, 1, 2, 3, 4],
-        "settings": {**settings, "eval.best": False},
+        "settings": {**settings, "comap_search.imagined_rounds": 0, "eval.best": False},
         "starts": {row: "comap_search" if row in _SAME_WORLD_MODEL else first for row in rest},
     }

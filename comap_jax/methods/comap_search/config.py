@@ -41,4 +41,5 @@ class ComapSearchConfig(Section):
     transitions: PositiveInt = 50_000  #: Latest real steps that the world model learns again
     imagined_tasks: NonNegativeInt = 1000  #: Training tasks searched from their first observation
     imagined_states: NonNegativeInt = 500  #: States of the round's lost episodes searched again
+    imagined_rounds: NonNegativeInt = 0  #: Further rounds that only search and distil
     imagined_wins: PositiveInt = 10_000  #: Latest imagined wins that the policy imitates

@@ -61,9 +61,10 @@ class ComapSearch(SelfImitation):
 
     def train_round(self, number: int, params: RoleParams) -> RoleParams:
         """Plays with search, learns the real steps, searches again for free, and distils it all."""
-        played = self.play(params)
+        is_real = number <= self.config.self_imitation.rounds
+        played = self.play(params) if is_real else []
         self.keep_wins(played)
-        if self.trains_world_model:
+        if self.trains_world_model and is_real:
             fit = self.config.comap_search.world_model
             params = params | {WORLD_MODEL: self.learn_steps(params[WORLD_MODEL], played, fit)}
         imagined = self.reanalyse(params, played) if self.reanalyses else []
@@ -180,6 +181,11 @@ class ComapSearch(SelfImitation):
             **metrics.imagination(episodes, h.env),
         }
         return record, episodes
+
+    @classmethod
+    def stages(cls, config: Config) -> list[str]:
+        count = config.self_imitation.rounds + config.comap_search.imagined_rounds
+        return ["warm_start", *(f"round_{n}" for n in range(1, count + 1))]
 
     @classmethod
     def init_from(cls, config: Config, source: Source) -> StartingPoint:

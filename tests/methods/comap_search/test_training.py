@@ -95,6 +95,15 @@ def test_imagined_wins_are_distilled_at_no_real_cost(ablations, phases, wins):
     assert [action for _, _, action in taught(fits[-1].data)] == ["right"] * 3 * wins
 
 
+def test_an_imagined_round_plays_nothing_and_trains_the_policy_alone():
+    method = searching(**ROUND, **{"self_imitation.rounds": 1, "comap_search.imagined_rounds": 1})
+    assert method.stages(method.config) == ["warm_start", "round_1", "round_2"]
+    params, fits = method.train_round(2, PARAMS), method.harness.backend.fits
+    assert params["world_model"] + params["policy"] == ["policy"]
+    assert method.harness.costs.env_steps == 0
+    assert len(taught(fits[-1].data)) == 3 * (1 + 2)  # The demonstration and two imagined wins.
+
+
 def test_a_lost_episode_is_searched_again_and_its_own_steps_are_not_imitated():
     method = searching(**{"comap_search.imagined_tasks": 0})
     wins = method.reanalyse(PARAMS, [walk(["right", "wait"])])
