@@ -5,7 +5,12 @@ from pathlib import Path
 
 from benchmarks.study import tables
 from benchmarks.study.records import Row
-from comap_jax.configs.sweeps import alfworld_study, sokoban_8x8_study, sokoban_study
+from comap_jax.configs.sweeps import (
+    alfworld_search_study,
+    alfworld_study,
+    sokoban_8x8_study,
+    sokoban_study,
+)
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "results"
@@ -15,6 +20,7 @@ _STUDIES = {
     "sokoban": (sokoban_study, ["test"], "comap_search"),
     "sokoban_8x8": (sokoban_8x8_study, ["test"], "comap_search"),
     "alfworld": (alfworld_study, ["valid_seen", "valid_unseen"], "comap"),
+    "alfworld_search": (alfworld_search_study, ["valid_seen", "valid_unseen"], "comap_search"),
 }
 """Each has its sweep, its reported splits, and the row that the others are held against."""
 
