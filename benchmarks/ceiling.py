@@ -1,9 +1,10 @@
-"""The ceiling of `comap_search`: a run's own search, with the true simulator as its world model.
+"""What a run of `comap_search` would win with no world model, and with a perfect one.
 
     python -m benchmarks.ceiling runs/sokoban --stage=warm_start --split=tuning
 
-The agent forks the game, so its score is a bound and no result. The policy and the value stay the
-run's. The game must be deterministic.
+For the floor, the agent tries its candidates in the policy's order. For the ceiling it searches the
+true simulator, with the run's policy and value. That forks the game, which must be deterministic,
+so the score is a bound and no result.
 """
 
 import argparse
@@ -25,7 +26,12 @@ from comap_jax.data.tasks import fixed_subset
 from comap_jax.envs import Game
 from comap_jax.evaluation.metrics import task_metrics
 from comap_jax.methods.comap_search import ComapSearch
-from comap_jax.methods.comap_search.world_model import Estimate, OutcomeModel, Prediction
+from comap_jax.methods.comap_search.world_model import (
+    Estimate,
+    OutcomeModel,
+    Prediction,
+    ValueModel,
+)
 from comap_jax.runner import inputs, loop, process, stored
 from comap_jax.types import Record, RoleParams
 from comap_jax.workdir import Workdir
@@ -54,12 +60,21 @@ class Simulator(OutcomeModel):
         return Prediction(state, after, estimate, confidence=1.0)
 
 
-def measure(method: ComapSearch, params: RoleParams, split: str) -> Record:
+class Blind(ValueModel):
+    """Expects the same of every step."""
+
+    def step(self, history: History, action: Response) -> Program[Prediction]:
+        yield from ()
+        return Prediction((), history, Estimate(0.0, 0.0, 0.0, 1.0, 0.0), confidence=-1.0)
+
+
+def measure(method: ComapSearch, params: RoleParams, split: str, perfect: bool = True) -> Record:
     h = method.harness
 
     def play(task: str, observation: str) -> Program[Episode]:
         simulator = Simulator(method.prompts)
-        agent = dataclasses.replace(method.agent(observation), world_model=simulator)
+        model = simulator if perfect else Blind(method.prompts)
+        agent = dataclasses.replace(method.agent(observation), world_model=model)
         try:
             return (yield from run_episode(agent, task, observation, h.max_steps))
         finally:
@@ -68,7 +83,7 @@ def measure(method: ComapSearch, params: RoleParams, split: str) -> Record:
 
     tasks = fixed_subset(h.env.tasks(split), method.config.eval.episodes_of(split))
     samples = [(task, 0) for task in tasks]
-    return task_metrics(h.rollout("ceiling", params, samples, play, Episode, True), h.env)
+    return task_metrics(h.rollout("ceiling", params, samples, play, Episode, perfect), h.env)
 
 
 def main() -> None:
@@ -84,8 +99,8 @@ def main() -> None:
         method, params = loop.reopen(config, env, args.workdir, stage)
         if not isinstance(method, ComapSearch):
             parser.error(f"That is a run of {config.method.name}, not of comap_search.")
-        for name, value in measure(method, params, args.split).items():
-            print(f"{name}: {value}")
+        for name, perfect in ("floor", False), ("ceiling", True):
+            print(f"{name}: {measure(method, params, args.split, perfect)['success_rate']:.3f}")
 
 
 if __name__ == "__main__":

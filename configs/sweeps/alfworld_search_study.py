@@ -1,4 +1,4 @@
-"""Does the world model pay on ALFWorld? A seed's first three rows share one warm start.
+"""Does the world model pay on ALFWorld? A seed's first two rows share one warm start.
 
 Those have 300 demonstrations and about 100,000 real steps. The last row has all the demonstrations
 of `alfworld_imitation_cpu`, and one gentle round.
@@ -10,7 +10,6 @@ _SEARCH = {"method.name": "comap_search"}
 _ROWS: dict[str, dict[str, Any]] = {
     "comap_search": {},
     "self_imitation": {},
-    "no_world_model": {**_SEARCH, "method.ablations": ("no_world_model",)},
     "all_demonstrations": {
         **{**_SEARCH, "data.episodes": 28_000, "self_imitation.augment": 0.0},
         **{"warm_start.state_weight": 0.2, "warm_start.policy.epochs": 1},
@@ -29,5 +28,5 @@ def get_sweep() -> dict[str, Any]:
         "methods": list(_ROWS),
         "seeds": [0, 1, 2],
         "settings": {**settings, "eval.best": False, "eval.watch": False},
-        "starts": dict.fromkeys(("self_imitation", "no_world_model"), "comap_search"),
+        "starts": {"self_imitation": "comap_search"},
     }

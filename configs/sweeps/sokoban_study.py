@@ -8,7 +8,7 @@ which goes on to distil more.
 from typing import Any
 
 _SEARCH = {"method.name": "comap_search"}
-# Tuned on `tuning`. With no imagined wins to imitate, more passes make as many updates.
+# Tuned on `tuning`. With no imagined wins to imitate, more passes are needed.
 _FEW_WINS = {
     "self_imitation.epochs": 6,
     "self_imitation.batch_size": 24,
@@ -23,6 +23,11 @@ _ROWS: dict[str, dict[str, Any]] = {
     "comap_search": {},
     "imagined_rounds": {**_SEARCH, "comap_search.imagined_rounds": 2},
     "no_world_model": {**_SEARCH, **_FEW_WINS, "method.ablations": ("no_world_model",)},
+    "no_world_model_matched": {  # At least as many updates of each role as `comap_search`.
+        **{**_SEARCH, **_FEW_WINS, "method.ablations": ("no_world_model",)},
+        **{"warm_start.world_model.epochs": 22, "comap_search.world_model.epochs": 7},
+        "self_imitation.epochs": 8,
+    },
     "self_imitation_long": {
         **{"method.name": "self_imitation", "self_imitation.rounds": 8},
         **{"self_imitation.steps": 2400, "self_imitation.epochs": 3},

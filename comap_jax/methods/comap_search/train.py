@@ -10,6 +10,7 @@ from comap_jax.core import (
     WORLD_MODEL,
     Agent,
     Config,
+    Environment,
     Episode,
     FitConfig,
     Harness,
@@ -181,6 +182,12 @@ class ComapSearch(SelfImitation):
             **metrics.imagination(episodes, h.env),
         }
         return record, episodes
+
+    @classmethod
+    def validate(cls, config: Config, env: Environment) -> None:
+        super().validate(config, env)
+        if config.comap_search.imagined_rounds and not config.comap_search.imagined_tasks:
+            raise UserError("comap_search.imagined_rounds needs comap_search.imagined_tasks.")
 
     @classmethod
     def stages(cls, config: Config) -> list[str]:

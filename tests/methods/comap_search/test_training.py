@@ -10,7 +10,7 @@ from scipy.special import expit, log_softmax
 from comap_jax import make_env
 from comap_jax.config import resolve
 from comap_jax.configs import smoke
-from comap_jax.core import Source
+from comap_jax.core import Source, UserError
 from comap_jax.methods.comap_search import ComapSearch
 from comap_jax.methods.comap_search.world_model import OutcomeLoss
 from comap_jax.runner import build, stored
@@ -102,6 +102,15 @@ def test_an_imagined_round_plays_nothing_and_trains_the_policy_alone():
     assert params["world_model"] + params["policy"] == ["policy"]
     assert method.harness.costs.env_steps == 0
     assert len(taught(fits[-1].data)) == 3 * (1 + 2)  # The demonstration and two imagined wins.
+
+
+def test_an_imagined_round_with_nothing_to_search_is_refused():
+    keys = {
+        "method.name": "comap_search",
+        "comap_search": {"imagined_rounds": 1, "imagined_tasks": 0},
+    }
+    with pytest.raises(UserError, match="imagined_tasks"):
+        ComapSearch.validate(resolve(keys), make_env("household"))
 
 
 def test_a_lost_episode_is_searched_again_and_its_own_steps_are_not_imitated():
