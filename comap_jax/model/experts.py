@@ -54,7 +54,8 @@ class Experts(nn.Module):
         mlps = [w.astype(x.dtype) for w in (gate, up, weight("down", count, self.features, width))]
 
         rows, split = [sharding.ROWS], sharding.expert_axes_at_work(self.features)
-        inputs = [rows, rows, rows, [None, None, split], [None, None, split], [None, split]]
+        by_features: sharding.Axes = None, None, split
+        inputs = [rows, rows, rows, by_features, by_features, by_features[1:]]
         mix = sharding.per_device(_mix, inputs, [split, sharding.ROWS])
         return mix(x, chosen, shares, *mlps).sum(0).astype(x.dtype)
 

@@ -8,5 +8,7 @@ def test_the_true_simulator_finds_the_shortest_win():
 
 
 def test_the_floor_asks_no_world_model():
-    without = {"policy": PARAMS["policy"]}
-    assert ceiling.measure(searching(), without, "train", perfect=False)["episodes"] > 0
+    method = searching()
+    figures = ceiling.measure(method, PARAMS, "train", perfect=False)
+    assert figures["mean_steps"] > 3
+    assert {request.role for request in method.harness.backend.requests} == {"policy"}

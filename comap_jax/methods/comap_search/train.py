@@ -88,9 +88,9 @@ class ComapSearch(SelfImitation):
         self.memory["_real"] = stored[-max(sum(n <= settings.transitions for n in totals), 1) :]
         real = list(map(Episode.from_json, self.memory["_real"]))
         surprises = [[*map(self._surprised, e.steps)] for e in episodes[::-1][: len(real)]]
-        real, fit = self.passes(real, fit)
+        passed, fit = self.passes(real, fit)
         forgets = self.config.lookahead.forget_rejected
-        data = [model.transitions(episode, settings, self.imagines, forgets) for episode in real]
+        data = [model.transitions(episode, settings, self.imagines, forgets) for episode in passed]
         for surprised, steps in zip(surprises, data[::-1], strict=False):
             data += filter(None, [list(itertools.compress(steps, surprised))])
         loss = OutcomeLoss(model.heads, settings.max_entropy, settings.outcome_weight)

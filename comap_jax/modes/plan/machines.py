@@ -1,10 +1,10 @@
 """The TPU slices and GPUs that can be planned for, as devices that their compilers know."""
 
+import dataclasses
 import importlib.util
 import os
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import jax
 from jax.experimental import topologies
@@ -24,7 +24,8 @@ WITHOUT_A_TPU = {
 }
 
 
-class Tpu(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Tpu:
     """A generation of TPU: its memory, its layout on hosts, and how to compile for it."""
 
     gib: float
@@ -35,7 +36,7 @@ class Tpu(NamedTuple):
     compiler_name: str
     options: dict[str, str]
 
-    platform = "tpu"  # type: ignore[misc]
+    platform = "tpu"
 
     def devices(self, grid: str) -> tuple[Sequence[jax.Device], Sequence[jax.Device]]:
         """Returns those of the slice, and those of one host."""
@@ -56,7 +57,8 @@ class Tpu(NamedTuple):
             raise UserError(f"The compiler knows no slice {grid} of this TPU: {error}") from error
 
 
-class Gpu(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Gpu:
     """A card's figures, from NVIDIA's data sheets."""
 
     capability: tuple[int, int]
@@ -67,7 +69,7 @@ class Gpu(NamedTuple):
     l2_mib: int
     shared_kib: int
 
-    platform = "gpu"  # type: ignore[misc]
+    platform = "gpu"
 
     @property
     def gib(self) -> float:
