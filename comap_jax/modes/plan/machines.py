@@ -59,7 +59,7 @@ class Tpu:
 
 @dataclasses.dataclass(frozen=True)
 class Gpu:
-    """A card's figures, from NVIDIA's data sheets."""
+    """A card's nominal figures. None has been checked against a real card."""
 
     capability: tuple[int, int]
     memory_gib: float
