@@ -7,8 +7,12 @@ TORCH := torch==2.13.0
 TUNIX := google-tunix==0.1.7
 LLAMA_CPP := llama.cpp=9222=cpu*
 GGML_SOURCE := llama-cpp-python==0.3.24
+# What a machine with JAX, Flax, Optax, Orbax, transformers, PyTorch and peft may still lack.
+SMALL_PACKAGES := backports.zstd chex importlib_resources isal jaxtyping ml-collections msgspec \
+	platformdirs pooch tensorboardX toolz wadler-lindig xopen zlib-ng
+OFFLINE_PYTHON ?= 3.12
 
-.PHONY: run test test-slow test-pods install llama-server lint bench
+.PHONY: run test test-slow test-pods install llama-server lint bench gpu-check offline
 # Every set-up step writes to the same environment.
 .NOTPARALLEL:
 
@@ -40,6 +44,15 @@ bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.speed.games
 	$(MAKE) .venv/ggml.stamp .venv/tunix.stamp
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+# It installs nothing, and takes $(PYTHON)'s own packages, after those of `make offline`.
+gpu-check:
+	HF_HUB_OFFLINE=1 PYTHONPATH=build/offline $(PYTHON) -m benchmarks.gpu_check $(ARGS)
+
+offline: | $(BIN)/pip
+	$(BIN)/pip install --upgrade --no-deps --no-compile --only-binary=:all: --target build/offline \
+		--python-version $(OFFLINE_PYTHON) --platform manylinux_2_28_x86_64 \
+		--platform manylinux2014_x86_64 $(SMALL_PACKAGES)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -39,7 +39,7 @@ _PURPOSES = """modes:
   report   print a run's summary, and write its report.html
   export   write a run's weights as Hugging Face folders
   check    try a config for a few minutes, and project its memory and hours
-  plan     compile a config for a TPU slice, without the hardware
+  plan     compile a config for TPUs or GPUs, without the hardware
   data     build a dataset from the expert, or import trajectories
   sweep    run several methods, environments and seeds, and compare them
   compare  tabulate the runs and sweeps whose folders are given as arguments

@@ -173,11 +173,11 @@ class TrainConfig(Section):
     row_length: Runtime[PositiveInt] = 4096  #: Tokens in a row; at least the context length
     rows: Runtime[PositiveInt] = 1  #: Rows in a microbatch, rounded up to the devices
     fill_rows: bool = False  #: Round batches up to full rows; the two keys above then define a run
-    row_step: Runtime[PositiveInt | None] = None  #: Pad rows only to a multiple of this
-    attention: Runtime[Literal["blockwise", "pallas"]] = "blockwise"  #: Plain JAX, or a kernel
+    row_step: Runtime[PositiveInt | None] = None  #: Rows are padded to a multiple; else about 512
+    attention: Runtime[Literal["auto", "blockwise", "pallas"]] = "auto"  #: A kernel, or plain JAX
     block: Runtime[PositiveInt] = 256  #: Tokens in a block of attention; divides the row length
     loss_chunk: Runtime[PositiveInt] = 128  #: Targets whose logits are held at once; divides it too
-    remat: Runtime[bool] = True  #: Recompute each layer for its gradient, to save memory
+    remat: Runtime[bool | None] = None  #: Recompute whole layers; else only if memory is short
 
     def __post_init__(self) -> None:
         for name in "block", "loss_chunk":
@@ -195,6 +195,7 @@ class MeshConfig(Section):
     data: Runtime[PositiveInt | None] = None  #: Devices that split rows and copy the weights
     fsdp: Runtime[PositiveInt | None] = None  #: Devices that split rows and weights
     tensor: Runtime[PositiveInt | None] = None  #: Devices that split heads; divides the key heads
+    replicas: Runtime[PositiveInt | None] = None  #: Copies that play on a host; else by the device
     scan_layers: Runtime[bool | None] = None  #: Compile one layer and loop; else by the device
     heartbeat_seconds: Runtime[PositiveInt] = 100  #: Silence after which a host is given up
     cpu_devices: Runtime[PositiveInt] = 1  #: Devices that a CPU is split into
@@ -212,10 +213,11 @@ class RolloutConfig(Section):
 
     temperature: NonNegativeFloat = 0.7  #: The policy's temperature in training episodes
     top_p: PositiveFraction = 0.9  #: The policy's top-p in training episodes
-    slots: Runtime[PositiveInt] = 32  #: Episodes in play at once
+    slots: Runtime[PositiveInt] = 32  #: Episodes in play at once, on each replica
     rows: Runtime[PositiveInt] = 16  #: Rows in a decoding or prefill batch
     chunk: Runtime[PositiveInt] = 64  #: Tokens in a prefill row
     guesses: Runtime[NonNegativeInt] = 3  #: Speculative tokens, copied from the context, per pass
+    attention: Runtime[Literal["auto", "blockwise"]] = "auto"  #: cuDNN on a GPU, or plain JAX
 
 
 class EvalConfig(Section):

@@ -11,19 +11,21 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.speed import summary
-from benchmarks.speed.protocol import Workload
+from benchmarks.speed.protocol import Workload, cores
 from comap_jax import UserError
 
 ROOT = Path(__file__).parents[2]
 SIDES = (
     "peers.stepwise",
     "peers.batched",
+    "peers.cached",
     "ours.acting",
     "peers.llama_cpp",
     "ours.decoding",
     "peers.tunix_sampler",
     "peak",
     "ours.training",
+    "peers.peft_trees",
     "peers.peft_rows",
 )
 """Close rivals are neighbours, since a machine's speed drifts."""
@@ -42,7 +44,7 @@ def main() -> int:
     output.mkdir(parents=True, exist_ok=True)
     workload = output / "workload.json"
     with ProcessPoolExecutor(1) as pool:
-        work = pool.submit(prepare, args, output, _cores()).result()
+        work = pool.submit(prepare, args, output).result()
     workload.write_text(json.dumps(work), encoding="utf-8")
 
     sides: dict[str, summary.Record] = {}
@@ -54,8 +56,9 @@ def main() -> int:
             "format_version": 1,
             "complete": sides.keys() >= set(SIDES),
             **figures,
+            "tokens_per_second": summary.tokens_per_second(sides),
             "setting": {key: getattr(args, key) for key in ("model", "dtype", "random_weights")},
-            "machine": {"platform": platform.platform(), "cores": _cores()},
+            "machine": {"platform": platform.platform(), "cores": cores()},
             "minutes": (time.monotonic() - start) / 60,
             "sides": {s: {k: v for k, v in r.items() if k != "outputs"} for s, r in sides.items()},
         }
@@ -68,11 +71,11 @@ def main() -> int:
     return 1 if differing else 0
 
 
-def prepare(args: argparse.Namespace, output: Path, threads: int) -> Workload:
+def prepare(args: argparse.Namespace, output: Path) -> Workload:
     """Runs in a process of its own, since a side inherits this one's peak of memory."""
     from benchmarks.speed.preparation import build
 
-    return build(args, output, threads)
+    return build(args, output)
 
 
 def run(side: str, workload: Path, result: Path) -> summary.Record:
@@ -86,17 +89,12 @@ def run(side: str, workload: Path, result: Path) -> summary.Record:
     return json.loads(result.read_bytes())
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     add = parser.add_argument
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a hub id or a folder")
     add("--random-weights", action="store_true", help="use only the model's shapes and tokenizer")
     add("--dtype", default="float32", choices=("float32", "bfloat16"))
-    add("--remat", action="store_true", help="recompute layers for their gradients, on all sides")
     add("--episodes", default=6, type=int, choices=range(1, 257), metavar="1..256")
     sides = SIDES + ON_REQUEST
     add("--sides", default=SIDES, choices=sides, nargs="+", metavar="SIDE", help=" ".join(sides))

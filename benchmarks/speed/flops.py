@@ -10,8 +10,8 @@ from comap_jax.model.architecture import Architecture
 _UNSPLIT = 2**30
 
 
-def training_flops(arch: Architecture, rank: int, steps: Sequence[StepExamples]) -> float:
-    """For one episode's steps, with LoRA: a frozen matrix needs no gradient of its own."""
+def training_work(arch: Architecture, rank: int, steps: Sequence[StepExamples]) -> tuple[int, int]:
+    """Operations and tokens of one episode's steps. A frozen matrix needs no gradient."""
     shapes = [t.shape for t in huggingface.tensors(arch).values() if t.path.endswith("kernel")]
     frozen, adapters = 2 * sum(map(math.prod, shapes)), 2 * rank * sum(map(sum, shapes))
     per_pair = 4 * arch.layers * arch.heads * arch.head_width
@@ -24,4 +24,5 @@ def training_flops(arch: Architecture, rank: int, steps: Sequence[StepExamples])
         return frozen_passes * fixed + trained_passes * (tokens * adapters + pairs * per_pair)
 
     (tree,) = grow([example for step in steps for example in step], _UNSPLIT)
-    return cost(tree.student, 2, 3) + cost(tree.teacher, 1, 1)
+    tokens = len(tree.student.tokens) + len(tree.teacher.tokens)
+    return cost(tree.student, 2, 3) + cost(tree.teacher, 1, 1), tokens

@@ -5,6 +5,7 @@ environment too, so this file needs only the standard library.
 """
 
 import json
+import os
 import resource
 import sys
 import time
@@ -16,7 +17,7 @@ T = TypeVar("T")
 
 
 class Request(TypedDict):
-    """Exactly `tokens` greedy tokens after `prompt`, whatever stop tokens are among them."""
+    """Exactly `tokens` tokens after `prompt`, whatever stop tokens are among them."""
 
     role: str
     prompt: list[int]
@@ -30,16 +31,20 @@ Decision = list[Request]
 class Workload(TypedDict):
     model: str
     """A Hugging Face folder."""
+    config: dict[str, Any]
+    """The keys in which our side differs from the defaults."""
+    sampling: dict[str, float]
+    """The `temperature` and `top_p` of acting."""
     dtype: str
     threads: int
     scratch: str
     """A folder for converted weights, which is kept between runs on the same model."""
     acting: list[list[Decision]]
     """By step, then by episode. Step 0 fills the caches, and each later step is one repeat."""
-    decoding: dict[str, Any]
+    decoding: NotRequired[dict[str, Any]]
     """`model` (a Qwen3 folder), `prompts` of one length, `tokens` to generate, and `repeats`."""
     training: dict[str, Any]
-    """`adapters` (a safetensors file), `settings`, `repeats`, and each role's `examples`."""
+    """`adapters` (a file), `settings`, each role's `examples`, and `repeats` of some `updates`."""
 
 
 class Result(TypedDict):
@@ -54,9 +59,18 @@ class Result(TypedDict):
     details: NotRequired[dict[str, Any]]
 
 
+def generated_per_step(workload: Workload) -> float:
+    decisions = [decision for step in workload["acting"][1:] for decision in step]
+    return sum(request["tokens"] for each in decisions for request in each) / len(decisions)
+
+
 def timed(work: Callable[[], T]) -> tuple[T, float]:
     start = time.perf_counter()
     return work(), time.perf_counter() - start
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def peak_memory_gb() -> float:

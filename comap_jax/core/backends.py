@@ -11,11 +11,12 @@ from comap_jax.data.chat import Chat
 from comap_jax.data.plain_chat import PlainChat
 from comap_jax.inference.answers import AnsweringEngine
 from comap_jax.inference.engine import Capacity, Engine
+from comap_jax.inference.replicas import Replicas, most_that_fit
 from comap_jax.inference.requests import Costs
 from comap_jax.inference.server import Habits, ServedModel, ServerEngine
 from comap_jax.model.transformer import Transformer
 from comap_jax.schema import ModelConfig
-from comap_jax.training.mesh import local_mesh, reshard_for_rollout
+from comap_jax.training.mesh import device_memory, replica_meshes, reshard_for_rollout
 from comap_jax.training.trainer import Trainer
 from comap_jax.types import Params, RoleParams
 
@@ -30,9 +31,12 @@ class Backend(Protocol):
     trainer: Trainer
 
     def engines(
-        self, params: RoleParams, sizes: Capacity, replies: storage.Location | None
+        self, params: RoleParams, sizes: Capacity, replies: storage.Location | None, alone: bool
     ) -> contextlib.AbstractContextManager[NewEngine]:
-        """Yields a maker of engines with empty caches. A server's replies are kept in a folder."""
+        """Yields a maker of engines with empty caches, replicated unless they are to be `alone`.
+
+        A server's replies are kept in a folder.
+        """
 
 
 @dataclasses.dataclass
@@ -43,17 +47,38 @@ class LocalBackend:
     model: Transformer
     frozen: Params
     trainer: Trainer
+    replicas: int | None = None
 
     def __post_init__(self) -> None:
         self.max_positions = self.model.arch.max_positions
 
     @contextlib.contextmanager
-    def engines(self, params: RoleParams, sizes: Capacity, replies: object) -> Iterator[NewEngine]:
+    def engines(
+        self, params: RoleParams, sizes: Capacity, replies: object, alone: bool
+    ) -> Iterator[NewEngine]:
         model, mesh, chat = self.model, self.trainer.mesh, self.chat
-        local = local_mesh(mesh, model.arch.kv_heads)
-        frozen = reshard_for_rollout(model, self.frozen, mesh, local)
-        roles = {r: frozen | reshard_for_rollout(model, w, mesh, local) for r, w in params.items()}
-        yield lambda costs: AnsweringEngine(chat, model, roles, sizes, chat.stop_ids, costs, local)
+        count = 1 if alone else self.replicas or self._most_replicas(params, sizes)
+        meshes = replica_meshes(mesh, model.arch.kv_heads, count)
+        frozen = reshard_for_rollout(model, self.frozen, mesh, meshes)
+        copies = {role: reshard_for_rollout(model, w, mesh, meshes) for role, w in params.items()}
+
+        def replica(i: int, costs: Costs) -> Engine:
+            roles = {role: frozen[i] | weights[i] for role, weights in copies.items()}
+            return AnsweringEngine(chat, model, roles, sizes, chat.stop_ids, costs, meshes[i])
+
+        def new_engine(costs: Costs) -> Any:
+            if count == 1:
+                return replica(0, costs)
+            return Replicas([replica(i, Costs()) for i in range(count)], costs)
+
+        yield new_engine
+
+    def _most_replicas(self, params: RoleParams, sizes: Capacity) -> int:
+        mesh, roles = self.trainer.mesh, list(params.values())
+        device, counts = mesh.local_devices[0], (mesh.size, len(mesh.local_devices))
+        if device.platform != "gpu":
+            return 1
+        return most_that_fit(self.model, self.frozen, roles, sizes, counts, device_memory(device))
 
 
 class ServerBackend:
@@ -74,7 +99,7 @@ class ServerBackend:
 
     @contextlib.contextmanager
     def engines(
-        self, params: RoleParams, sizes: Capacity, replies: storage.Location | None
+        self, params: RoleParams, sizes: Capacity, replies: storage.Location | None, alone: bool
     ) -> Iterator[Any]:
         with contextlib.closing(ServedModel(self._settings, replies, self._habits)) as model:
             yield lambda costs: ServerEngine(model, sizes, costs)

@@ -42,7 +42,8 @@ def capacity(config: Config, slots: int | None = None, extra_context: int = 0) -
     """Returns the shapes of an engine's cache and calls."""
     rollout, length = config.rollout, config.prompt.context_length + extra_context
     slots = slots or rollout.slots
-    return Capacity(slots, length, min(rollout.rows, slots), rollout.chunk, rollout.guesses)
+    rows = min(rollout.rows, slots)
+    return Capacity(slots, length, rows, rollout.chunk, rollout.guesses, rollout.attention)
 
 
 class Progress:
@@ -126,7 +127,7 @@ class Harness:
     ) -> contextlib.AbstractContextManager[NewEngine]:
         """Yields a maker of engines for these roles. An engine's caches are freed with it."""
         sizes = capacity(self.config, slots, self.extra_context)
-        return self.backend.engines(params, sizes, self.progress.replies)
+        return self.backend.engines(params, sizes, self.progress.replies, alone=bool(slots))
 
     def rollout(
         self,
@@ -151,12 +152,11 @@ class Harness:
             program: Plays one task, given its id and its first observation.
             result_type: What the program returns, so that it can be saved and sent to other hosts.
             privileged: Whether the program may fork its game and ask the expert.
-            slots: Takes the place of `rollout.slots`.
+            slots: Episodes in play at once on a host, in place of `rollout.slots` on each replica.
             start_env: If false, no game is started, and the first observation is empty.
         """
         stopping.stop_if_asked()
         folder = self.progress.next_folder(phase)
-        size = self.config.checkpoint.episodes or 8 * self.config.rollout.slots
 
         def play(indices: Sequence[int]) -> RolloutShard[T]:
             start, engine, counted = time.monotonic(), new_engine(Costs()), dict(self.env.counts())
@@ -193,6 +193,8 @@ class Harness:
             self._phase(phase, len(tasks), "episodes", lambda: earlier) as bar,
         ):
             bar.update(sum(len(shard.results) for shard in saved))
+            at_once = max(self.config.rollout.slots, new_engine(Costs()).capacity.slots)
+            size = self.config.checkpoint.episodes or 8 * at_once
             played = shards.run_missing_shards(saved, len(tasks), size, play, folder, result_type)
             self.last_costs = Costs()
             for shard in played:

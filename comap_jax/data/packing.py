@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from comap_jax.data.batches import Batch, make_batch
-from comap_jax.data.trees import StepExamples, Tree, grow
+from comap_jax.data.trees import StepExamples, Tree, grow, longest_path
 
 TrainingSet = Sequence[Sequence[StepExamples]]
 """By episode, then by decision step."""
@@ -50,22 +50,17 @@ class Packer:
         stream = ((i, examples) for i, episode in enumerate(episodes) for examples in episode)
         while chunk := list(itertools.islice(stream, steps)):
             parts = itertools.groupby(chunk, key=lambda item: item[0])
-            pool = [piece for _, part in parts for piece in self._grow([x for _, x in part])]
-            pool.sort(key=lambda piece: -piece.tree.size)
-            rows = []
-            while pool:
-                rows.append(self._fill_row(pool))
-            yield self._update(rows, scales)
+            yield self._update(self._rows([[x for _, x in part] for _, part in parts]), scales)
 
     def filled(self, episodes: TrainingSet, steps: int, multiple: int) -> Iterator[Update]:
         """Yields updates of `steps` decision steps or more, in a `multiple` of full rows."""
         scales = self._scales(episodes)
-        stream = (piece for episode in episodes if episode for piece in self._grow(episode))
+        stream = (piece for episode in episodes if episode for piece in _grow(episode, self.length))
         pool = list(itertools.islice(stream, _POOL))
         while pool:
             rows: list[list[_Piece]] = []
             while pool and (len(rows) % multiple or _steps(rows) < steps):
-                rows.append(self._fill_row(pool))
+                rows.append(_fill_row(pool, self.length))
                 pool += itertools.islice(stream, _POOL - len(pool))
             yield self._update(rows, scales)
 
@@ -78,21 +73,19 @@ class Packer:
         steps = sum(map(len, episodes))
         return {term: steps / total if total else 0.0 for term, total in totals.items()}
 
-    def _grow(self, episode: Sequence[StepExamples]) -> list[_Piece]:
-        trees = grow([example for examples in episode for example in examples], self.length)
-        return [_Piece(tree, len(episode) / len(trees)) for tree in trees]
-
-    def _fill_row(self, pool: list[_Piece]) -> list[_Piece]:
-        """Takes out of the pool every tree that still fits, in order."""
-        row, waiting, room = [], [], self.length
-        for piece in pool:
-            if piece.tree.size <= room:
-                row.append(piece)
-                room -= piece.tree.size
-            else:
-                waiting.append(piece)
-        pool[:] = waiting
-        return row
+    def _rows(self, episodes: TrainingSet) -> list[list[_Piece]]:
+        """A microbatch's rows are all as long as its longest, so trees are cut to even them out."""
+        rows = _first_fit(episodes, self.length)
+        if not self.step or self.rows == 1:
+            return rows
+        count = len(rows) + -len(rows) % self.rows
+        sizes = [sum(piece.tree.size for piece in row) for row in rows]
+        examples = (e for episode in episodes for step in episode for e in step)
+        least = max(sum(sizes) // count, *map(longest_path, examples))
+        for length in range(least + -least % self.step, max(sizes), self.step):
+            if len(shorter := _first_fit(episodes, length)) <= count:
+                return shorter
+        return rows
 
     def _update(self, rows: list[list[_Piece]], scales: dict[str, float]) -> Update:
         steps, trees = _steps(rows), [[piece.tree for piece in row] for row in rows]
@@ -102,6 +95,33 @@ class Packer:
             for i in range(0, len(trees), self.rows)
         ]
         return Update(batches, steps, sum(len(t.student.tokens) for row in trees for t in row))
+
+
+def _grow(episode: Sequence[StepExamples], length: int) -> list[_Piece]:
+    trees = grow([example for examples in episode for example in examples], length)
+    return [_Piece(tree, len(episode) / len(trees)) for tree in trees]
+
+
+def _first_fit(episodes: TrainingSet, length: int) -> list[list[_Piece]]:
+    pool = [piece for episode in episodes for piece in _grow(episode, length)]
+    pool.sort(key=lambda piece: -piece.tree.size)
+    rows = []
+    while pool:
+        rows.append(_fill_row(pool, length))
+    return rows
+
+
+def _fill_row(pool: list[_Piece], room: int) -> list[_Piece]:
+    """Takes out of the pool every tree that still fits, in order."""
+    row, waiting = [], []
+    for piece in pool:
+        if piece.tree.size <= room:
+            row.append(piece)
+            room -= piece.tree.size
+        else:
+            waiting.append(piece)
+    pool[:] = waiting
+    return row
 
 
 def _steps(rows: list[list[_Piece]]) -> float:

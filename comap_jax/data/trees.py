@@ -82,6 +82,11 @@ class Tree(NamedTuple):
     """The room that it takes in a row."""
 
 
+def longest_path(e: Example) -> int:
+    """Room enough for the example alone."""
+    return len(e.history) + max(len(e.prompt), len(e.teacher_prompt or ())) + len(e.target)
+
+
 def grow(examples: Sequence[Example], row_length: int) -> list[Tree]:
     """Returns one tree, or several that repeat the trunk if it would not fit a row."""
     counts = [len(e.target) for e in examples]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.stages import Wrapped
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
-from comap_jax.inference.cache import Cache, over_slots
+from comap_jax.inference.cache import Cache, Placement, over_slots
 from comap_jax.inference.prompt_lookup import guess
 from comap_jax.inference.sampling import sample
 from comap_jax.model import sharding
@@ -28,7 +28,7 @@ def steps(platform: str) -> tuple[Wrapped, Wrapped]:
     options = {"xla_gpu_dot_merger_threshold_mb": 0} if platform == "gpu" else None
     jit = functools.partial(jax.jit, donate_argnames="cache", compiler_options=options)
     static = "model", "guesses", "top"
-    return jit(prefill, static_argnames="model"), jit(decode, static_argnames=static)
+    return jit(prefill, static_argnames=("model", "size")), jit(decode, static_argnames=static)
 
 
 def prefill(
@@ -38,11 +38,16 @@ def prefill(
     tokens: Int[Array, "rows chunk"],
     slots: Int[Array, " rows"],
     starts: Int[Array, " rows"],
+    size: int,
 ) -> Cache:
-    """Writes chunks of prompts into their slots. Negative tokens are padding."""
-    positions = starts[:, None] + jnp.arange(tokens.shape[1])
-    attend = over_slots(slots, positions, tokens >= 0)
-    return model.run(variables, tokens, positions, attend, cache)[1]
+    """Writes chunks of prompts into their slots. Negative tokens are padding.
+
+    The model reads one row of `size` tokens, which must have room for all the others.
+    """
+    positions = jnp.where(tokens >= 0, starts[:, None] + jnp.arange(tokens.shape[1]), -1)
+    at = Placement(slots, positions).pack(size)
+    row = at.from_rows(tokens)[None], at.from_rows(positions)[None]
+    return model.run(variables, *row, over_slots(at), cache)[1]
 
 
 class Cursors(NamedTuple):
@@ -158,9 +163,8 @@ def decode(
         offsets = out.length[:, None] + lanes
         real = has_room(out)[:, None] & (offsets < c.budget[:, None])
         positions = c.position[:, None] + offsets
-        hidden, cache = model.run(
-            variables, tokens, positions, over_slots(c.slot, positions, real), cache
-        )
+        attend = over_slots(Placement(c.slot, jnp.where(real, positions, -1)))
+        hidden, cache = model.run(variables, tokens, positions, attend, cache)
         head = out.head
         if "head" in variables:
             head = jnp.where(passes, head, jax.nn.sigmoid(head_logit(variables, hidden[:, 0])))

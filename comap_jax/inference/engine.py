@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -9,11 +10,14 @@ from jax.sharding import Mesh
 
 from comap_jax.data.tokens import shared_length
 from comap_jax.inference import cache, decoding
+from comap_jax.inference.cache import contiguous
 from comap_jax.inference.requests import Costs, Generate, Reply
 from comap_jax.model.roles import for_decoding
 from comap_jax.model.sharding import TENSOR
 from comap_jax.model.transformer import Transformer
 from comap_jax.types import Params
+
+_WORTH_COPYING = 64  # Tokens that another slot holds.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,11 +30,27 @@ class Capacity:
     chunk: int
     guesses: int = 0
     """Tokens that each pass of decoding takes from the text so far, and checks."""
+    attention: str = "auto"
 
     def bucket(self, needed: int) -> int:
         """Batches come in two sizes, so that the last few episodes do not pay for a full one."""
         small = -(-self.rows // 4)
         return small if needed <= small else self.rows
+
+    def prefill_shape(self, tokens: int) -> tuple[int, int]:
+        """The rows and tokens of a call. A few small ones waste less than a half-empty one."""
+        full = self.rows * self.chunk
+        if 4 * tokens > 3 * full:
+            return self.rows, full
+        return -(-self.rows // 2), -(-self.rows // 4) * self.chunk
+
+
+class _Chunk(NamedTuple):
+    """Tokens of a prompt that are yet to be written into their slot."""
+
+    slot: int
+    start: int
+    tokens: list[int]
 
 
 @dataclasses.dataclass
@@ -39,6 +59,7 @@ class _Job:
     request: Generate
     seed: int
     text: list[int]
+    admitted: bool = False
     log_probs: list[float] = dataclasses.field(default_factory=list)
     head: float = 0.0
     probed: Sequence[float] = ()
@@ -63,11 +84,16 @@ class Engine:
         self._mesh = mesh or Mesh(np.array(jax.local_devices()[:1]), TENSOR)
         self.capacity, self.costs = capacity, costs or Costs()
         self._model, self._roles = model, dict(roles)
-        self._prefill_step, self._decode_step = decoding.steps(self._mesh.devices.flat[0].platform)
+        platform = self._mesh.devices.flat[0].platform
+        self._prefill_step, self._decode_step = decoding.steps(platform)
+        self._layout = cache.layout(model, platform, capacity.attention)
+        if self._layout is contiguous.Contiguous:
+            contiguous.check(model.arch)
         self._stop_ids = frozenset(stop_ids)
         self._stop_array = np.array(stop_ids, np.int32)
         self._caches: dict[str, cache.Cache] = {}
         self._cached: dict[str, list[list[int]]] = {r: [[]] * capacity.slots for r in roles}
+        self._unwritten: dict[str, list[_Chunk]] = {role: [] for role in roles}
         self._queues: dict[str, list[_Job]] = {role: [] for role in roles}
 
     @property
@@ -96,7 +122,9 @@ class Engine:
         with jax.set_mesh(self._mesh):
             if role not in self._caches:
                 self._open(role)
-            self._prefill(role, jobs)
+            for job in queue:
+                self._admit(role, job)
+            self._prefill(role, {job.slot for job in jobs})
             running = self._decode(role, jobs)
         queue[:rows] = [job for job, runs in zip(jobs, running, strict=True) if runs]
         return [(j.slot, self._reply(j)) for j, runs in zip(jobs, running, strict=True) if not runs]
@@ -105,7 +133,9 @@ class Engine:
         model, capacity = self._model, self.capacity
         if self._mesh.size == 1 and not model.scan:
             self._roles[role] = for_decoding(self._roles[role], model.lora_scale)
-        self._caches[role] = cache.empty(model, capacity.slots, capacity.length, self._mesh)
+        self._caches[role] = cache.empty(
+            model, self._layout, capacity.slots, capacity.length, self._mesh
+        )
 
     def _settled(self, role: str) -> cache.Cache:
         """The role's cache. Several CPU devices deadlock if too many calls are queued for them."""
@@ -113,46 +143,44 @@ class Engine:
             jax.block_until_ready(self._caches[role])
         return self._caches[role]
 
-    def _prefill(self, role: str, jobs: list[_Job]) -> None:
-        """Brings each job's slot up to its text, but for the last token, which decoding reads.
+    def _admit(self, role: str, job: _Job) -> None:
+        """Lists what its slot lacks of its text, but for the last token, which decoding reads.
 
         What another slot already holds, such as the opening of the same task, is copied from it.
         """
-        width, cached = self.capacity.chunk, self._cached[role]
-        chunks: list[tuple[int, int, list[int]]] = []
-        for job in jobs:
-            if job.log_probs:
-                continue
-            text = job.text[:-1]
-            known = shared_length(cached[job.slot], text)
-            if len(text) - known >= cache.BLOCK:
-                shared = [shared_length(other, text) for other in cached]
-                if max(shared) - known >= cache.BLOCK:
-                    known = max(shared)
-                    source = shared.index(known)
-                    if any(slot == source and start < known for slot, start, _ in chunks):
-                        self._write(role, chunks)
-                    where = np.array([source, job.slot, known], np.int32)
-                    self._caches[role] = cache.copy_prefix(self._settled(role), *where)
-            chunks += [(job.slot, i, text[i : i + width]) for i in range(known, len(text), width)]
-            cached[job.slot] = text
-            self.costs.prompt_tokens += len(job.text) - known
-        self._write(role, chunks)
+        if job.admitted:
+            return
+        width, cached, text = self.capacity.chunk, self._cached[role], job.text[:-1]
+        known = shared_length(cached[job.slot], text)
+        if len(text) - known >= _WORTH_COPYING:
+            shared = [shared_length(other, text) for other in cached]
+            if max(shared) - known >= _WORTH_COPYING:
+                known = max(shared)
+                source = shared.index(known)
+                if any(c.slot == source and c.start < known for c in self._unwritten[role]):
+                    self._prefill(role, {source})
+                where = np.array([source, job.slot, known], np.int32)
+                self._caches[role] = cache.copy_prefix(self._settled(role), *where)
+        starts = range(known, len(text), width)
+        self._unwritten[role] += [_Chunk(job.slot, i, text[i : i + width]) for i in starts]
+        job.admitted, cached[job.slot] = True, text
+        self.costs.prompt_tokens += len(job.text) - known
 
-    def _write(self, role: str, chunks: list[tuple[int, int, list[int]]]) -> None:
-        """Computes, and takes off the list, chunks of text: each a slot, a start and tokens."""
-        width = self.capacity.chunk
-        while chunks:
-            # A few small calls waste less than a large one that is mostly padding.
-            rows = self.capacity.bucket(len(chunks) if 2 * len(chunks) > self.capacity.rows else 1)
-            tokens = np.full((rows, width), -1, np.int32)
+    def _prefill(self, role: str, needed: set[int]) -> None:
+        """Writes the chunks of some slots. Those of jobs that wait fill up the last call."""
+        chunks, capacity = self._unwritten[role], self.capacity
+        while any(chunk.slot in needed for chunk in chunks):
+            rows, size = capacity.prefill_shape(sum(len(c.tokens) for c in chunks[: capacity.rows]))
+            tokens, room = np.full((rows, capacity.chunk), -1, np.int32), size
             slots, starts = np.zeros((2, rows), np.int32)
             for r, (slot, start, chunk) in enumerate(chunks[:rows]):
-                slots[r], starts[r], tokens[r, : len(chunk)] = slot, start, chunk
+                taken = chunk[:room]
+                slots[r], starts[r], tokens[r, : len(taken)] = slot, start, taken
+                chunks[r], room = _Chunk(slot, start + len(taken), chunk[room:]), room - len(taken)
+            chunks[:rows] = [chunk for chunk in chunks[:rows] if chunk.tokens]
             self._caches[role] = self._prefill_step(
-                self._model, self._roles[role], self._settled(role), tokens, slots, starts
+                self._model, self._roles[role], self._settled(role), tokens, slots, starts, size
             )
-            del chunks[:rows]
 
     def _decode(self, role: str, jobs: list[_Job]) -> list[bool]:
         """Extends the jobs until half are done and can make room. Returns which are not."""

@@ -12,11 +12,12 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Int
 
 from comap_jax.model.matmul import dot
 from comap_jax.model.sharding import ROWS, TENSOR, per_device
-from comap_jax.model.transformer import Attend, Keys, Queries
+from comap_jax.model.transformer import PRODUCT, Attend, Keys, Queries
 
 Ends = Int[Array, "rows tokens"]
 Grouped = Float[Array, "rows kv_heads queries head_width"]
@@ -26,6 +27,11 @@ Visible = Bool[Array, "rows queries keys"]
 TreeAttention = Callable[[Queries, Keys, Keys, Ends, int], Queries]
 
 HIDDEN_SCORE = -1e30  # Finite, so that a block with nothing visible gives no NaN.
+
+
+def tree_mask(ends: Ends) -> Visible:
+    index = jnp.arange(ends.shape[1])
+    return (index <= index[:, None]) & (index[:, None] < ends[:, None])
 
 
 def group(q: Queries, kv_heads: int) -> Grouped:
@@ -113,6 +119,7 @@ def _forward(q: Array, k: Array, v: Array, ends: Ends) -> tuple[Array, tuple[Arr
         )
 
     out, log_total = jax.lax.map(query_block, (jnp.arange(len(q)), _first_blocks(ends, size), q))
+    out, log_total = checkpoint_name((out, log_total), PRODUCT)
     return out, (q, k, v, ends, out, log_total)
 
 

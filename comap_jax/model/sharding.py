@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 DATA, FSDP, TENSOR = "data", "fsdp", "tensor"
@@ -38,11 +37,6 @@ def spec(mesh: AnyMesh, axes: Axes) -> PartitionSpec:
 def ways(mesh: AnyMesh, *names: str) -> int:
     """Into how many parts these axes split an array."""
     return math.prod(mesh.shape.get(name, 1) for name in names)
-
-
-def input_axis(projection: str | None) -> str | None:
-    """The axis that splits a projection's inputs."""
-    return TENSOR if projection in _TO_WIDTH else None
 
 
 def output_axis(projection: str) -> str | None:
@@ -125,16 +119,3 @@ def per_device(
     return jax.shard_map(
         function, in_specs=in_specs, out_specs=spec(mesh, outputs), check_vma=False
     )
-
-
-def dropout(
-    x: jax.Array, key: jax.Array, rate: float, *axes: str | tuple[str, ...] | None
-) -> jax.Array:
-    """Each device draws the mask of its own part. XLA would have all of them draw it whole."""
-    splitting = tuple(jax.tree.leaves(tuple(spec(jax.sharding.get_abstract_mesh(), axes))))
-
-    def drop(part: jax.Array, key: jax.Array) -> jax.Array:
-        key = jax.random.fold_in(key, jax.lax.axis_index(splitting)) if splitting else key
-        return jnp.where(jax.random.bernoulli(key, 1 - rate, part.shape), part / (1 - rate), 0)
-
-    return per_device(drop, [axes, []], axes)(x, key)

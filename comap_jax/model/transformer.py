@@ -6,7 +6,6 @@ the rest. Which tokens see which is up to the caller's `attend`, so one module s
 trees and cached decoding.
 """
 
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -14,12 +13,15 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int
 
 from comap_jax.model import sharding
 from comap_jax.model.architecture import Architecture
+from comap_jax.model.dropout import dropout
 from comap_jax.model.experts import Experts
 from comap_jax.model.matmul import dot, dot_kernel, dot_rows, widening_dot_rows
+from comap_jax.model.stacking import STACK, stack, unstack
 from comap_jax.types import Params
 
 Queries = Float[Array, "rows tokens heads head_width"]
@@ -28,8 +30,8 @@ Hidden = Float[Array, "rows tokens width"]
 Rotation = Float[Array, "2 rows tokens 1 half_head_width"]
 Attend = Callable[[Queries, Keys, Keys, Any], tuple[Queries, Any]]
 """Maps queries, keys, values and one layer's cache to the attention output and the new cache."""
-STACK = "layers"
-"""The key under which a collection holds all its layers, stacked."""
+PRODUCT = "product"
+"""Names the results that take a matrix product to compute again."""
 
 
 class InStack(NamedTuple):
@@ -95,10 +97,9 @@ class Projection(nn.Module):
         if self.has_variable("lora", "a"):
             a, b = (jnp.asarray(self.get_variable("lora", name), x.dtype) for name in "ab")
             if self.lora_dropout and self.has_rng("dropout"):
-                axes = sharding.ROWS, None, sharding.input_axis(self.name)
-                x = sharding.dropout(x, self.make_rng("dropout"), self.lora_dropout, *axes)
-            y += dot_kernel(dot_kernel(x, a) * self.lora_scale, b)
-        return y
+                x = dropout(x, self.make_rng("dropout"), self.lora_dropout)
+            y += dot_kernel(checkpoint_name(dot_kernel(x, a), PRODUCT) * self.lora_scale, b)
+        return checkpoint_name(y, PRODUCT)
 
 
 class Block(nn.Module):
@@ -139,7 +140,8 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    """The backbone. `dtype` is that of the activations; `remat` recomputes blocks for gradients.
+    """The backbone. `dtype` is that of the activations; `remat` recomputes blocks for gradients,
+    and with `keep_products` only their cheap, elementwise parts.
 
     With `scan`, one block is compiled and run in a loop, so a deep model compiles many times
     sooner. Weights are stored layer by layer either way.
@@ -151,6 +153,7 @@ class Transformer(nn.Module):
     lora_dropout: float = 0.0
     remat: bool = False
     scan: bool = False
+    keep_products: bool = False
 
     @nn.compact
     def __call__(
@@ -169,7 +172,8 @@ class Transformer(nn.Module):
             self.param("unembedding", init, table)
 
         x, angles = sharding.constrain(x, sharding.ROWS), rotation(arch, positions)
-        block = nn.remat(Block) if self.remat else Block
+        policy = _is_product if self.keep_products else None
+        block = nn.remat(Block, policy=policy) if self.remat else Block
         settings = arch, attend, self.lora_scale, self.lora_dropout
         cache = list(cache or [None] * arch.layers)
         if self.has_variable("params", STACK):
@@ -208,15 +212,14 @@ class Transformer(nn.Module):
             if STACK in weights and self.scan:
                 return weights
             weights = jax.tree.map(lambda x: x.astype(self.dtype) if x.ndim > 1 else x, weights)
-            if self.scan and "layer_0" in weights:
-                layers = [weights.pop(f"layer_{i}") for i in range(self.arch.layers)]
-                weights[STACK] = jax.tree.map(lambda *xs: jnp.stack(xs), *layers)
-            elif stack := weights.pop(STACK, None):
-                for i in range(self.arch.layers):
-                    weights[f"layer_{i}"] = jax.tree.map(operator.itemgetter(i), stack)
-            return weights
+            return (stack if self.scan else unstack)(weights, self.arch.layers)
 
         return sharding.constrain_weights({k: collection(v) for k, v in variables.items()})
+
+
+def _is_product(primitive: Any, *_: Any, name: str | None = None, **__: Any) -> bool:
+    """cuDNN's attention keeps results of its own for its gradient, which no name can reach."""
+    return name == PRODUCT or primitive.name.startswith("dot_product_attention_fwd")
 
 
 def unembedding(variables: Params) -> Float[Array, "vocab width"]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from comap_jax import methods
 from comap_jax.config import method_of
@@ -25,13 +26,14 @@ from comap_jax.model.tokenizer import Tokenizer, load_tokenizer
 from comap_jax.model.transformer import Transformer
 from comap_jax.runner import inputs
 from comap_jax.schema import Config, MethodConfig
-from comap_jax.training.mesh import choose_shape, laid_out, make_mesh
+from comap_jax.training.mesh import choose_shape, device_memory, laid_out, make_mesh
 from comap_jax.training.trainer import Trainer
 from comap_jax.types import RoleParams
 from comap_jax.workdir import Workdir
 
 _CHECKED_TASKS = 4096  # Of each split. It covers all of ALFWorld.
 _CHECKED_SLOW_TASKS = 4
+_FOR_PRODUCTS = 0.25  # Of a device's memory.
 
 
 class Built(NamedTuple):
@@ -96,27 +98,41 @@ def build_method(
     else:
         matching = settings.name == "scratch-matcher"
         params = scratch.initial_params(arch, tokenizer, config.seed, matching)
-    model = transformer(config, arch, platform)
+    model = transformer(config, arch, platform, device_memory(mesh.local_devices[0]))
     frozen, weights = sharding.place(mesh, roles.split(params, settings.lora_rank, config.seed))
     frozen = laid_out(model, frozen, mesh)
 
     trainer = Trainer(model, frozen, mesh, config)
-    backend = LocalBackend(chat, player(config, model, platform), frozen, trainer)
+    playing = player(config, model, platform)
+    backend = LocalBackend(chat, playing, frozen, trainer, config.mesh.replicas)
     method = method_of(config)(new_harness(config, env, backend, demonstrations))
     return Built(method, dict.fromkeys(method.roles(config), weights), tokenizer)
 
 
-def transformer(config: Config, arch: Architecture, platform: str) -> Transformer:
-    """Stacking a mixture's layers would double its weights for a moment, so it is not scanned."""
-    settings, scan = config.model, config.mesh.scan_layers
+def transformer(config: Config, arch: Architecture, platform: str, memory: float) -> Transformer:
+    """`memory` is a device's, in bytes.
+
+    Stacking a mixture's layers would double its weights for a moment, so it is not scanned.
+    """
+    settings, scan, remat = config.model, config.mesh.scan_layers, config.train.remat
     return Transformer(
         arch,
         settings.dtype,
         lora_scale=settings.lora_alpha / max(settings.lora_rank, 1),
         lora_dropout=settings.lora_dropout,
-        remat=config.train.remat,
+        remat=remat is not False,
         scan=platform != "cpu" and not arch.mixture if scan is None else scan,
+        keep_products=remat is None and _products_fit(config, arch, memory),
     )
+
+
+def _products_fit(config: Config, arch: Architecture, memory: float) -> bool:
+    """Keeping them spares a third of the arithmetic. Full training and experts need the room."""
+    heads = 2 * (arch.heads + arch.kv_heads) * arch.head_width
+    features = heads + 2 * (arch.width + arch.mlp_width)
+    tokens, size = config.train.rows * config.train.row_length, jnp.dtype(config.model.dtype)
+    is_small = tokens * arch.layers * features * size.itemsize <= _FOR_PRODUCTS * memory
+    return is_small and bool(config.model.lora_rank) and not arch.mixture
 
 
 def player(config: Config, model: Transformer, platform: str) -> Transformer:

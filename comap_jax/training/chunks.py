@@ -23,12 +23,10 @@ def map_wanted(
     each unwanted chunk it would fill an array the size of `shared` with zeros.
     """
 
-    def one(xs: tuple[Any, Array]) -> Array:
-        chunk, is_wanted = xs
-        nothing = jnp.zeros(jax.tree.leaves(chunk)[0].shape[:2])
-        return jax.lax.cond(is_wanted, lambda: each(shared, chunk), lambda: nothing)
+    def one(i: Array, values: Array) -> Array:
+        return values.at[i].set(each(shared, _at(chunks, i)))
 
-    return jax.lax.map(one, (chunks, wanted))
+    return _over(wanted, one, jnp.zeros(jax.tree.leaves(chunks)[0].shape[:3]))
 
 
 def _forward(each: Each, *inputs: Any) -> tuple[Array, tuple[Any, ...]]:
@@ -38,16 +36,24 @@ def _forward(each: Each, *inputs: Any) -> tuple[Array, tuple[Any, ...]]:
 def _backward(each: Each, inputs: tuple[Any, ...], d_values: Array) -> tuple[Any, Any, None]:
     shared, chunks, wanted = inputs
 
-    def one(d_shared: Any, xs: tuple[Any, Array, Array]) -> tuple[Any, Any]:
-        chunk, is_wanted, d_value = xs
+    def one(i: Array, sums: tuple[Any, Any]) -> tuple[Any, Any]:
+        more, d_chunk = jax.vjp(each, shared, _at(chunks, i))[1](d_values[i])
+        d_chunks = jax.tree.map(
+            lambda d, x: d if d.dtype == jax.float0 else d.at[i].set(x), sums[1], d_chunk
+        )
+        return jax.tree.map(jnp.add, sums[0], more), d_chunks
 
-        def add(total: Any) -> tuple[Any, Any]:
-            more, d_chunk = jax.vjp(each, shared, chunk)[1](d_value)
-            return jax.tree.map(jnp.add, total, more), d_chunk
+    return *_over(wanted, one, _zeros((shared, chunks))), None
 
-        return jax.lax.cond(is_wanted, add, lambda total: (total, _zeros(chunk)), d_shared)
 
-    return *jax.lax.scan(one, _zeros(shared), (chunks, wanted, d_values)), None
+def _over(wanted: Bool[Array, " chunks"], turn: Callable[[Array, Any], Any], start: Any) -> Any:
+    """Takes a turn for each wanted chunk alone: on a GPU, the host waits for every choice."""
+    order = jnp.flatnonzero(wanted, size=len(wanted))
+    return jax.lax.fori_loop(0, wanted.sum(), lambda n, carry: turn(order[n], carry), start)
+
+
+def _at(chunks: Any, i: Array) -> Any:
+    return jax.tree.map(lambda x: x[i], chunks)
 
 
 def _zeros(tree: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 from collections.abc import Sequence
 
 import jax
@@ -52,12 +53,26 @@ def choose_shape(
     return sizes[DATA], sizes[FSDP], sizes[TENSOR]
 
 
-def local_mesh(mesh: Mesh, kv_heads: int, devices: Sequence[jax.Device] | None = None) -> Mesh:
-    """The mesh that this host plays on. A CPU that was only split for rows plays as one device."""
+def replica_meshes(
+    mesh: Mesh, kv_heads: int, replicas: int = 1, devices: Sequence[jax.Device] | None = None
+) -> list[Mesh]:
+    """Those that this host plays on. On a CPU that was only split for rows, each is one device."""
     devices = devices or mesh.local_devices
+    if len(devices) % replicas:
+        raise UserError(f"mesh.replicas = {replicas} must divide a host's {len(devices)} devices.")
     if devices[0].platform == "cpu" and sharding.ways(mesh, FSDP, TENSOR) == 1:
-        devices = devices[:1]
-    return _mesh(np.array(devices).reshape(-1, math.gcd(len(devices), kv_heads)), FSDP, TENSOR)
+        devices = devices[:replicas]
+    tensor = math.gcd(len(devices) // replicas, kv_heads)
+    return [
+        _mesh(own, FSDP, TENSOR) for own in np.reshape(np.array(devices), (replicas, -1, tensor))
+    ]
+
+
+def device_memory(device: jax.Device) -> int:
+    """The bytes that JAX may use. A CPU's devices share their host's."""
+    if limit := (device.memory_stats() or {}).get("bytes_limit"):
+        return limit
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // jax.local_device_count()
 
 
 def by_rows(mesh: AnyMesh) -> NamedSharding:
@@ -71,17 +86,19 @@ def split_rows(mesh: Mesh, batch: Tree) -> Tree:
     )
 
 
-def reshard_for_rollout(model: Transformer, variables: Params, mesh: Mesh, local: Mesh) -> Params:
-    """Gives each host a whole copy of weights from the training mesh. All hosts call it in step."""
-    variables = laid_out(model, sharding.place(mesh, variables), mesh)
-    copies = _mesh(mesh.devices.reshape(-1, *local.devices.shape), "copies", FSDP, TENSOR)
+def reshard_for_rollout(
+    model: Transformer, variables: Params, mesh: Mesh, replicas: Sequence[Mesh]
+) -> list[Params]:
+    """Gives each replica a whole copy of weights from the training mesh. Hosts call it in step."""
+    shape = replicas[0].devices.shape
+    copies = _mesh(mesh.devices.reshape(-1, *shape), "copies", FSDP, TENSOR)
+    variables = sharding.place(copies, laid_out(model, sharding.place(mesh, variables), mesh))
 
     def own_copy(x: jax.Array, target: NamedSharding) -> jax.Array:
         parts = [part.data for part in x.addressable_shards if part.device in target.device_set]
         return jax.make_array_from_single_device_arrays(x.shape, target, parts)
 
-    targets = sharding.of_weights(local, variables)
-    return jax.tree.map(own_copy, sharding.place(copies, variables), targets)
+    return [jax.tree.map(own_copy, variables, sharding.of_weights(r, variables)) for r in replicas]
 
 
 def laid_out(model: Transformer, variables: Params, mesh: Mesh) -> Params:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import importlib
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from comap_jax.data.batches import Batch, Rows
-from comap_jax.errors import UserError
+from comap_jax.model import kernels
 from comap_jax.model.attention import TreeAttention, over_trees, tree_attention
 from comap_jax.model.sharding import constrain_weights
 from comap_jax.model.transformer import Hidden, Transformer
@@ -31,11 +30,7 @@ class Forward:
     @classmethod
     def configured(cls, model: Transformer, train: TrainConfig, platform: str) -> "Forward":
         """Takes the config's `train` section."""
-        if train.attention == "blockwise":
-            return cls(model, train.block, train.loss_chunk)
-        if platform not in ("tpu", "gpu"):
-            raise UserError(f"train.attention=pallas needs a TPU or a GPU, not a {platform}.")
-        kernel = importlib.import_module(f"comap_jax.model.kernels.{platform}").tree_attention
+        kernel = kernels.for_trees(model, platform, train.attention, train.block)
         return cls(model, train.block, train.loss_chunk, kernel)
 
     def __call__(
@@ -74,7 +69,7 @@ def gradient(
     Without a `seed` there is no dropout.
     """
     teacher = None if teacher is None else {**frozen, **teacher}
-    dropout = None if seed is None else jax.random.key(seed, impl="rbg")
+    dropout = None if seed is None else jax.random.key(seed)
 
     def loss(weights: Params) -> tuple[Scalar, dict[str, Scalar]]:
         outputs = read(batch, {**frozen, **weights}, teacher, dropout)

@@ -16,7 +16,8 @@ from comap_jax.data.packing import Packer, TrainingSet, Update
 from comap_jax.data.tasks import seed_of
 from comap_jax.data.trees import Example
 from comap_jax.errors import Stopped, UserError
-from comap_jax.model import sharding
+from comap_jax.model import attention, kernels, sharding, stacking
+from comap_jax.model.sharding import Tree
 from comap_jax.model.transformer import Transformer
 from comap_jax.schema import Config, FitConfig, TrainConfig
 from comap_jax.training import steps, stopping
@@ -28,6 +29,7 @@ from comap_jax.training.snapshots import PhaseCheckpointer, TrainProgress, Train
 from comap_jax.types import Params
 
 _REPORTS = 50  # Per phase.
+_LEAST_STEP = 512
 
 
 class Trainer:
@@ -37,6 +39,8 @@ class Trainer:
         self._config, self.mesh = config, mesh
         self._frozen = sharding.place(mesh, frozen)
         self._read = steps.Forward.configured(model, config.train, mesh.devices.flat[0].platform)
+        if (kernel := self._read.attention) is not attention.tree_attention:
+            kernels.check_trees(kernel, model.arch, model.dtype, config.train.block)
         self._optimizer = make_optimizer(config.optimizer)
 
     def fit(
@@ -67,7 +71,7 @@ class Trainer:
         for batches, size, tokens in itertools.islice(updates, at.step, None):
             signal, due = stopping.agree(checkpointer is not None and checkpointer.due())
             if checkpointer and (signal or due):
-                _save(checkpointer, train_state, at)
+                _save(checkpointer, self._relaid(stacking.unstack, train_state), at)
             if signal:
                 raise Stopped(signal)
 
@@ -86,9 +90,10 @@ class Trainer:
                 at.next_report, at.unreported = done + interval, []
                 report(at.reported[-1])
 
+        train_state = self._relaid(stacking.unstack, train_state._replace(optimizer=None))
         if checkpointer and not at.finished:
             at.finished = True
-            _save(checkpointer, train_state._replace(optimizer=None), at)
+            _save(checkpointer, train_state, at)
         return train_state.weights, train_state.teacher
 
     def nll(self, weights: Params, examples: Sequence[Sequence[Example]]) -> float | None:
@@ -99,7 +104,7 @@ class Trainer:
         with jax.set_mesh(self.mesh):
             total = _sum(
                 steps.nll(self._read, variables, split_rows(self.mesh, batch))
-                for update in self._packer(("nll",)).exact(data, len(data))
+                for update in packer(self._config.train, self.mesh, ("nll",)).exact(data, len(data))
                 for batch in update.batches
                 if batch.weights["nll"].any()
             )
@@ -110,26 +115,35 @@ class Trainer:
     ) -> tuple[TrainState, TrainProgress]:
         like = TrainState(weights, teacher, jax.eval_shape(self._optimizer.init, weights))
         if checkpointer and (saved := checkpointer.restore(sharding.abstract(self.mesh, like))):
-            return saved
-        placed = sharding.place(self.mesh, (weights, teacher))
+            return self._relaid(stacking.stack, saved[0]), saved[1]
+        placed = self._relaid(stacking.stack, sharding.place(self.mesh, (weights, teacher)))
         with jax.set_mesh(self.mesh):
             weights, teacher = _copy(placed)
             train_state = TrainState(weights, teacher, steps.begin(self._optimizer, weights))
         return sharding.place(self.mesh, train_state), TrainProgress()
 
+    def _relaid(self, change: Callable[[Params, int], Params], tree: Tree) -> Tree:
+        """Scanned adapters stay stacked through a phase, or an update would take 2,000 arrays."""
+        model = self._read.model
+        if not (model.scan and self._frozen):
+            return tree
+        with jax.set_mesh(self.mesh):
+            tree = stacking.of_adapters(change, model.arch.layers, tree)
+        return sharding.place(self.mesh, tree)
+
     def _updates(
         self, data: TrainingSet, objective: Objective, settings: FitConfig, seed: int
     ) -> Iterator[Update]:
         """Which decision steps an update holds does not depend on the mesh."""
-        rng, packer = random.Random(seed), self._packer(objective.terms)
+        rng, rows = random.Random(seed), packer(self._config.train, self.mesh, objective.terms)
         if self._config.prompt.markov:  # Steps share no history, so each is shuffled by itself.
             data = [[step] for episode in data for step in episode]
         episodes = [e for _ in range(settings.epochs) for e in rng.sample(data, len(data))]
         if isinstance(objective, SequenceLevelLoss):
-            return packer.exact(_tagged(episodes, settings.batch_size), settings.batch_size)
+            return rows.exact(_tagged(episodes, settings.batch_size), settings.batch_size)
         if self._config.train.fill_rows:
-            return packer.filled(episodes, settings.batch_size, self._config.train.rows)
-        return packer.exact(episodes, settings.batch_size)
+            return rows.filled(episodes, settings.batch_size, self._config.train.rows)
+        return rows.exact(episodes, settings.batch_size)
 
     def _update(
         self,
@@ -156,9 +170,19 @@ class Trainer:
             teacher = None if teacher is None else ema(teacher, weights, decay)
         return TrainState(weights, teacher, state), {**terms, "gradient_norm": norm}
 
-    def _packer(self, terms: tuple[str, ...]) -> Packer:
-        train = self._config.train
-        return Packer(microbatch_rows(train, self.mesh), train.row_length, terms, train.row_step)
+
+def packer(train: TrainConfig, mesh: sharding.AnyMesh, terms: tuple[str, ...]) -> Packer:
+    rows = microbatch_rows(train, mesh)
+    return Packer(rows, train.row_length, terms, train.row_step or _row_step(train, rows))
+
+
+def _row_step(train: TrainConfig, rows: int) -> int | None:
+    """Each length is compiled, so steps of under 512 tokens, or of a sixteenth, would not pay."""
+    if train.fill_rows or train.row_length <= _LEAST_STEP:
+        return None
+    least = max(_LEAST_STEP, train.row_length / 16) / min(rows, 2)
+    steps = range(train.block, train.row_length + 1, train.block)
+    return next(step for step in steps if step >= least and train.row_length % step == 0)
 
 
 def microbatch_rows(train: TrainConfig, mesh: sharding.AnyMesh) -> int:

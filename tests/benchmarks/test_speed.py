@@ -4,10 +4,11 @@ import pytest
 import transformers
 
 from benchmarks.speed.agreement import compare
-from benchmarks.speed.flops import training_flops
+from benchmarks.speed.flops import training_work
 from benchmarks.speed.summary import summarise
-from benchmarks.speed.workload import Games
+from benchmarks.speed.workload import SETTINGS, Games
 from comap_jax import make_env
+from comap_jax.config import resolve
 from comap_jax.data.chat import Chat
 from comap_jax.data.trees import Example
 from tests import tiny
@@ -41,12 +42,12 @@ def test_flops_by_hand():
     frozen = 2 * (3 * matrices + 16 * 40)
     trained = 2 * (3 * adapters + 6 * 2 * 2 * 32)
     steps = [[Example("state", (1, 2), (3,), (4,))]]
-    assert training_flops(tiny.ARCH, 1, steps) == 2 * frozen + 3 * trained
+    assert training_work(tiny.ARCH, 1, steps) == (2 * frozen + 3 * trained, 3)
 
 
 def test_the_workload_holds_the_papers_terms_in_one_row_for_each_role(shared_data, alfworld_data):
     chat = Chat(transformers.AutoTokenizer.from_pretrained(shared_data / "qwen3"))
-    games = Games(make_env("alfworld", data_dir=str(alfworld_data)), chat)
+    games = Games(make_env("alfworld", data_dir=str(alfworld_data)), chat, resolve(SETTINGS))
     terms = {}
     for role, (step, _) in games.training(2).items():
         terms[role] = [example["term"] for example in step]

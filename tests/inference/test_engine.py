@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import scipy.special
 
-from comap_jax.inference import cache, decoding, scheduler
+from comap_jax.inference import decoding, scheduler
 from comap_jax.inference.engine import Capacity, Engine
-from comap_jax.inference.requests import Generate
+from comap_jax.inference.replicas import Replicas
+from comap_jax.inference.requests import Costs, Generate
 from tests import tiny
 
 CAPACITY = Capacity(slots=6, length=tiny.PLAIN_LENGTH, rows=4, chunk=8)
@@ -52,6 +53,19 @@ def test_cached_acting_equals_reading_everything_again(capacity):
             log_probs = scipy.special.log_softmax(logits[last:-1], -1)
             np.testing.assert_allclose(reply.log_probs, log_probs.max(-1), atol=1e-4)
             assert reply.head == pytest.approx(scipy.special.expit(head[last]), abs=1e-5)
+
+
+def test_replicas_give_the_replies_of_one_engine_and_add_up_its_costs():
+    rng = np.random.default_rng(0)
+    scripts = [[r._replace(temperature=1.0) for r in episode(rng)] for _ in range(14)]
+    expected, alone = serve(scripts)
+    replicas = Replicas([Engine(tiny.MODEL, ROLES, CAPACITY, (-1,)) for _ in range(2)], Costs())
+    found = sorted(scheduler.run(replicas, [scheduler.Job(ask(*each), 0) for each in scripts]))
+    assert [[r.tokens for r in each] for _, each in found] == [
+        [r.tokens for r in each] for each in expected
+    ]
+    assert replicas.capacity.slots == 2 * CAPACITY.slots
+    assert replicas.costs.generated_tokens == alone.costs.generated_tokens
 
 
 def test_a_step_costs_only_its_new_tokens():
@@ -106,16 +120,6 @@ def test_rollouts_of_one_task_compute_its_opening_once():
     assert engine.costs.prompt_tokens == len(opening) + (20 + 2) * len(requests)
     for request, (_, reply) in zip(requests, replies, strict=True):
         assert reply.tokens == tiny.greedy(ROLES["a"], request.prompt, 3)
-
-
-@pytest.mark.parametrize("cpu", [True, False])
-def test_both_layouts_of_a_cache_read_across_blocks(monkeypatch, cpu):
-    monkeypatch.setattr(cache, "on_cpu", lambda: cpu)
-    q, k, v = (np.random.default_rng(n).normal(size=(2, 300, n, 8)).astype("f4") for n in (4, 2, 2))
-    positions = np.tile(np.arange(300), (2, 1))
-    stores = cache.empty(tiny.MODEL, slots=3, length=1024)[0]
-    found, _ = cache.over_slots(np.array([2, 0]), positions, positions >= 0)(q, k, -v, stores)
-    np.testing.assert_allclose(found, tiny.causal(q, k, -v, None)[0], atol=1e-5)
 
 
 def test_a_stop_token_ends_the_reply_and_is_not_part_of_it():

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import importlib.util
 import os
@@ -12,8 +13,11 @@ import pytest
 from jax.experimental import topologies
 
 from comap_jax.errors import UserError
+from comap_jax.model import attention, kernels
 from comap_jax.model.kernels import gpu, tiles, tpu
+from comap_jax.model.transformer import Transformer
 from comap_jax.modes.plan.machines import WITHOUT_A_TPU
+from tests import tiny
 
 KERNELS = {"tpu": tpu.tree_attention, "gpu": gpu.tree_attention}
 DTYPES = ["float32", "bfloat16"]
@@ -22,8 +26,6 @@ QWEN3_8B, SMOLLM2 = (32, 8, 128), (9, 3, 64)  # Query heads, key heads and head 
 BLOCK = 128
 QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
 NO_TPU = WITHOUT_A_TPU | {"JAX_OPTIMIZATION_LEVEL": "O0"}
-
-each_kernel = pytest.mark.parametrize("name", KERNELS)
 
 
 def from_parents(rows):
@@ -65,8 +67,10 @@ def abstract_inputs(rows, tokens, heads, dtype, sharding=None):
 
 @functools.cache
 def with_gradients(name, block, interpret=False):
+    kernel = functools.partial(KERNELS[name], interpret=True) if interpret else KERNELS[name]
+
     def run(q, k, v, d_out, ends):
-        out, vjp = jax.vjp(lambda *x: KERNELS[name](*x, ends, block, interpret), q, k, v)
+        out, vjp = jax.vjp(lambda *x: kernel(*x, ends, block), q, k, v)
         return out, *vjp(d_out)
 
     return jax.jit(run, compiler_options=QUICK_TO_COMPILE if interpret else None)
@@ -91,14 +95,13 @@ def assert_matches_plain(run, seed, tokens, heads, dtype):
         assert np.abs(np.asarray(got, np.float32) - np.asarray(expected)).max() < limit
 
 
-@each_kernel
 @pytest.mark.parametrize(
     ("heads", "dtype", "block"),
     [((6, 2, 64), "float32", BLOCK), ((1, 1, 128), "bfloat16", 256)],
 )
-def test_value_and_gradient_match_plain_attention(name, heads, dtype, block):
+def test_value_and_gradient_match_plain_attention(heads, dtype, block):
     for seed in range(3):
-        assert_matches_plain(with_gradients(name, block, True), seed, 4 * BLOCK, heads, dtype)
+        assert_matches_plain(with_gradients("tpu", block, True), seed, 4 * BLOCK, heads, dtype)
 
 
 def test_the_needed_tiles_are_exactly_those_with_a_visible_score():
@@ -108,9 +111,8 @@ def test_the_needed_tiles_are_exactly_those_with_a_visible_score():
     np.testing.assert_array_equal(jax.jit(tiles.needed, static_argnums=1)(ends, 8), expected)
 
 
-@each_kernel
 @pytest.mark.parametrize("poisoned", ["keys", "queries"])
-def test_empty_blocks_are_skipped(name, poisoned):
+def test_empty_blocks_are_skipped(poisoned):
     """A block that is only masked spreads NaN, because its weights of zero multiply it."""
     # Row 0: a tree fills block 0. The next has its trunk in block 1 and branches in 2 and 3.
     # Row 1 is causal, so it needs every block that row 0 skips.
@@ -124,7 +126,7 @@ def test_empty_blocks_are_skipped(name, poisoned):
     bad = np.isin(np.arange(4 * BLOCK) // BLOCK, [0, 2])
     for x in (k, v) if poisoned == "keys" else (q, d_out):
         x[0, bad] = np.nan
-    results = with_gradients(name, BLOCK, True)(q, k, v, d_out, ends)
+    results = with_gradients("tpu", BLOCK, True)(q, k, v, d_out, ends)
 
     # The poisoned branch sees the trunk, so it spoils the gradients of the trunk's keys.
     trunk = np.arange(4 * BLOCK) // BLOCK == 1
@@ -133,14 +135,13 @@ def test_empty_blocks_are_skipped(name, poisoned):
         np.testing.assert_allclose(got, clean, atol=1e-4, equal_nan=True)
 
 
-@each_kernel
-def test_a_new_tree_is_not_traced_again(name, monkeypatch):
+def test_a_new_tree_is_not_traced_again(monkeypatch):
     traces = []
     monkeypatch.setattr(tiles, "check", lambda *args: traces.append(args))
     # The block is cut into tiles, and the width is no power of two.
     rng, block = np.random.default_rng(0), 3 * BLOCK
     q, k, v, d_out = random_inputs(rng, 1, block, (1, 1, 24), "float32")
-    attend = functools.partial(KERNELS[name], block=block, interpret=True)
+    attend = functools.partial(tpu.tree_attention, block=block, interpret=True)
     attend = jax.jit(attend, compiler_options=QUICK_TO_COMPILE)
     for _ in range(2):
         ends, mask = from_parents([random_parents(rng, block)])
@@ -150,34 +151,57 @@ def test_a_new_tree_is_not_traced_again(name, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "tokens", "heads", "dtype", "block", "cause"),
+    ("tokens", "heads", "dtype", "block", "cause"),
     [
-        ("tpu", 256, SMOLLM2, "float32", 64, "multiple of 128, not 64"),
-        ("tpu", 256, (32, 1, 128), "float32", 128, "32 query heads of width 128"),
-        ("tpu", 2**16, SMOLLM2, "float32", 128, "lists at most"),
-        ("tpu", 256, SMOLLM2, "float16", 128, "not float16"),
-        ("gpu", 256, SMOLLM2, "float32", 8, "multiple of 16, not 8"),
-        ("gpu", 256, (1, 1, 512), "float32", 128, "up to 256 wide"),
-        ("gpu", 256, (3, 2, 64), "float32", 128, "cannot share 2 key heads"),
-        ("gpu", 256, SMOLLM2, "float32", 96, "does not divide"),
+        (256, SMOLLM2, "float32", 64, "multiple of 128, not 64"),
+        (256, (32, 1, 128), "float32", 128, "32 query heads of width 128"),
+        (2**16, SMOLLM2, "float32", 128, "lists at most"),
+        (256, SMOLLM2, "float16", 128, "not float16"),
+        (256, (3, 2, 64), "float32", 128, "cannot share 2 key heads"),
+        (256, SMOLLM2, "float32", 96, "does not divide"),
     ],
 )
-def test_a_shape_that_cannot_run_is_a_user_error(name, tokens, heads, dtype, block, cause):
+def test_a_shape_that_cannot_run_is_a_user_error(tokens, heads, dtype, block, cause):
     with pytest.raises(UserError, match=cause):
-        with_gradients(name, block).trace(*abstract_inputs(1, tokens, heads, dtype))
+        with_gradients("tpu", block).trace(*abstract_inputs(1, tokens, heads, dtype))
 
 
 @pytest.mark.parametrize(
-    ("name", "platform", "kind"), [("tpu", "tpu", "TPU v5 lite"), ("gpu", "cuda", "NVIDIA H100")]
+    ("platform", "dtype", "width", "choice", "expected"),
+    [
+        ("gpu", "bfloat16", 128, "auto", gpu),
+        ("gpu", "bfloat16", 128, "pallas", gpu),
+        ("gpu", "bfloat16", 128, "blockwise", attention),
+        ("gpu", "float32", 128, "auto", attention),
+        ("gpu", "bfloat16", 256, "auto", attention),
+        ("tpu", "bfloat16", 128, "auto", tpu),
+        ("tpu", "float32", 16, "auto", attention),
+        ("tpu", "float32", 16, "pallas", tpu),
+        ("cpu", "bfloat16", 128, "auto", attention),
+    ],
 )
+def test_an_accelerator_takes_a_kernel_where_one_fits(platform, dtype, width, choice, expected):
+    model = Transformer(dataclasses.replace(tiny.ARCH, head_width=width), dtype)
+    assert kernels.for_trees(model, platform, choice, BLOCK) is expected.tree_attention
+
+
+def test_the_check_at_start_up_passes_a_sound_kernel_and_stops_any_other():
+    def blind_to_trees(q, k, v, ends, block):
+        return jax.nn.dot_product_attention(q, k, v, is_causal=True)
+
+    def without_key_gradients(q, k, v, ends, block):
+        return attention.tree_attention(q, jax.lax.stop_gradient(k), v, ends, block)
+
+    assert kernels.check_trees(attention.tree_attention, tiny.ARCH, "bfloat16", 16) < 0.01
+    for kernel in blind_to_trees, without_key_gradients, lambda q, *_: q * jnp.nan:
+        with pytest.raises(UserError, match=r"is off by .* Set train\.attention=blockwise"):
+            kernels.check_trees(kernel, tiny.ARCH, "bfloat16", 16)
+
+
 @pytest.mark.parametrize(("heads", "dtype"), [(QWEN3_8B, "bfloat16"), (SMOLLM2, "float32")])
-def test_lowers_without_a_device_and_holds_no_square(name, platform, kind, heads, dtype):
-    # Triton's calls are not promised to load in other versions of JAX, which export checks.
-    unchecked = [jax.export.DisabledSafetyCheck.custom_call("__gpu$xla.gpu.triton")]
-    export = jax.export.export(
-        with_gradients(name, 256), platforms=[platform], disabled_checks=unchecked
-    )
-    device = jax.sharding.AbstractDevice(device_kind=kind, num_cores=1, platform=name)
+def test_lowers_without_a_tpu_and_holds_no_square(heads, dtype):
+    export = jax.export.export(with_gradients("tpu", 256), platforms=["tpu"])
+    device = jax.sharding.AbstractDevice(device_kind="TPU v5 lite", num_cores=1, platform="tpu")
     with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=device)):
         text = export(*abstract_inputs(2, 3072, heads, dtype)).mlir_module()
     for kernel in ("forward", "query", "key"):
@@ -207,9 +231,10 @@ def test_the_tpu_compiler_accepts_the_kernels(topology):
     assert result.returncode == 0, result.stderr
 
 
-@each_kernel
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("tpu", "float32"), ("tpu", "bfloat16"), ("gpu", "bfloat16")]
+)
 @pytest.mark.parametrize("heads", [QWEN3_8B, SMOLLM2])
-@pytest.mark.parametrize("dtype", DTYPES)
 def test_matches_plain_attention_on_hardware(name, heads, dtype):
     if jax.default_backend() != name:
         pytest.skip(f"needs a {name.upper()}")

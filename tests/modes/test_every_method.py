@@ -14,7 +14,7 @@ from comap_jax.main import main
 from comap_jax.model import huggingface
 from comap_jax.modes.plan import footprint
 from comap_jax.runner import build
-from comap_jax.training.mesh import local_mesh, make_mesh
+from comap_jax.training.mesh import make_mesh
 from comap_jax.types import flatten
 from comap_jax.workdir import Workdir
 from tests import prompted, trained
@@ -120,10 +120,9 @@ def test_a_method_is_checked_played_and_loaded_on_a_server(name, tmp_path, capsy
 @pytest.mark.parametrize("name", methods.names())
 def test_a_plan_traces_each_trained_role_and_counts_each_copy(name, monkeypatch):
     monkeypatch.setattr(footprint, "_needs", lambda step: 1)  # It would compile the step.
-    config = resolve({"method.name": name, "proplay.embedder": "words"})
-    model = build.transformer(config, huggingface.architecture(SMALL), "tpu")
-    mesh, method = make_mesh(jax.devices()[:1]), methods.load(name)
-    phases, _ = footprint.measure(config, model, model, mesh, local_mesh(mesh, model.arch.kv_heads))
+    config = resolve({"method.name": name, "proplay.embedder": "words", "mesh.scan_layers": True})
+    arch, own, method = huggingface.architecture(SMALL), jax.devices()[:1], methods.load(name)
+    phases = footprint.measure(config, arch, make_mesh(own), own, 2**30).phases
     trained = [role.replace("_", " ") for role in method.trained_roles(config)]
     assert list(phases) == ["loading", *trained, "handover", "playing"]
     assert all(0 < sum(phase) < math.inf for phase in phases.values())

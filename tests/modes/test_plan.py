@@ -1,3 +1,4 @@
+import functools
 import importlib.util
 import json
 import subprocess
@@ -8,11 +9,17 @@ import jax
 import pytest
 from jax.sharding import AbstractDevice, AbstractMesh, AxisType
 
+from comap_jax import make_env
 from comap_jax.config import resolve
+from comap_jax.core import PromptBuilder
+from comap_jax.core.harness import capacity
+from comap_jax.data.chat import Chat
+from comap_jax.inference.replicas import most_that_fit
 from comap_jax.main import main
 from comap_jax.model import huggingface
-from comap_jax.model.transformer import STACK
-from comap_jax.modes.plan import footprint, tracing, traffic
+from comap_jax.model.stacking import STACK
+from comap_jax.model.tokenizer import load_tokenizer
+from comap_jax.modes.plan import footprint, hours, tracing, traffic
 from comap_jax.runner import build
 from tests import tiny
 
@@ -20,6 +27,7 @@ QWEN3_8B = {"model_type": "qwen3", "intermediate_size": 12288, "num_hidden_layer
 QWEN3_8B |= {"num_key_value_heads": 8}
 SMALL = {"model_type": "qwen3", "hidden_size": 128, "intermediate_size": 256, "vocab_size": 512}
 SMALL |= {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 4}
+H100 = 0.75 * 80e9
 
 
 def gpus(**axes):
@@ -29,8 +37,9 @@ def gpus(**axes):
 
 
 def test_the_steps_of_qwen3_8b_lower_for_cuda():
-    config, mesh, local = resolve(), gpus(data=2, fsdp=2, tensor=4), gpus(fsdp=1, tensor=4)
-    model = build.transformer(config, huggingface.architecture(QWEN3_8B), "gpu")
+    config = resolve({"train.attention": "blockwise", "rollout.attention": "blockwise"})
+    mesh, local = gpus(data=2, fsdp=2, tensor=4), gpus(fsdp=1, tensor=4)
+    model = build.transformer(config, huggingface.architecture(QWEN3_8B), "gpu", H100)
     held, sizes = tracing.weights(config, model, mesh), tracing.engine_capacity(config)
     assert sum(x.size for x in jax.tree.leaves(held.frozen)) == 8_190_735_360
     assert footprint.per_chip(held.frozen) == pytest.approx(2 * 8_190_735_360 / 8, rel=1e-3)
@@ -100,7 +109,7 @@ def test_traffic_counts_collectives_and_loops_that_the_data_ends():
 def test_a_gpu_plays_with_the_layers_that_it_trains_in_a_stack():
     arch, (frozen, role) = tiny.ARCH, tiny.weights(0, lora_rank=2)
     config = resolve({"model.dtype": "float32"})
-    model = build.transformer(config, arch, "gpu")
+    model = build.transformer(config, arch, "gpu", H100)
     player, stacked = build.player(config, model, "gpu"), model.lay_out(frozen | role)
     assert STACK in stacked["params"] and not player.scan
     chex.assert_trees_all_equal(player.lay_out(stacked), frozen | role)
@@ -122,6 +131,59 @@ def test_a_gpu_plays_with_the_layers_that_it_trains_in_a_stack():
 def test_a_bad_plan_is_refused(capsys, flags, cause):
     assert main(["--mode=plan", "--config=smoke", *flags]) == 2
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("memory", "keys", "replicas", "keeps_products"),
+    [
+        (H100, {}, 8, True),
+        (H100, {"train.remat": True, "rollout.slots": 128}, 2, False),
+        (0.75 * 24e9, {}, 2, False),
+        (1e9, {}, 1, False),
+    ],
+)
+def test_memory_decides_the_replicas_and_what_is_recomputed(memory, keys, replicas, keeps_products):
+    config = resolve(keys)
+    model = build.transformer(config, huggingface.architecture(QWEN3_8B), "gpu", memory)
+    frozen, role = held_by_qwen3_8b()
+    sizes = capacity(config)
+    assert most_that_fit(model, frozen, [role] * 2, sizes, (8, 8), memory) == replicas
+    assert model.remat and model.keep_products == keeps_products
+
+
+@functools.cache
+def held_by_qwen3_8b():
+    model = build.transformer(resolve(), huggingface.architecture(QWEN3_8B), "gpu", H100)
+    return tracing.weights(resolve(), model, gpus(tensor=8))
+
+
+def test_a_tokens_arithmetic_follows_the_published_counts_of_weights():
+    """Qwen's model cards: 6.95 billion besides the embeddings; 3.3 billion active, with them."""
+    assert hours.training_flops(huggingface.architecture(QWEN3_8B), 0) == pytest.approx(
+        6 * 6.95e9, rel=0.01
+    )
+    mixture = {
+        "model_type": "qwen3_moe",
+        "hidden_size": 2048,
+        "num_hidden_layers": 48,
+        "head_dim": 128,
+    }
+    flops = hours.training_flops(huggingface.architecture(mixture), 8)
+    assert flops / 4 + 2 * 151_936 * 2048 == pytest.approx(3.3e9, rel=0.02)
+
+
+@pytest.mark.slow
+def test_the_bound_on_hours_counts_every_epoch_of_every_demonstration(shared_data):
+    keys = {"model.name": str(shared_data / "qwen3"), "method.name": "sft", "data.episodes": 4}
+    keys |= {"prompt.context_length": 1024, "train.row_length": 1024, "warm_start.policy.epochs": 3}
+    config, env = (
+        resolve(keys, {"eval": {"splits": ["tuning"], "max_episodes": 1}}),
+        make_env("household"),
+    )
+    prompts = PromptBuilder(Chat(load_tokenizer(shared_data / "qwen3")), env, config.prompt, 65)
+    texts = [[*prompts.replay(e)][-1][0].tokens for e in build.load_demonstrations(config, env)]
+    bounds = hours.at_least(config, tiny.ARCH, flops=hours.training_flops(tiny.ARCH, 8) / 3600)
+    assert list(bounds.values()) == pytest.approx([3 * sum(map(len, texts))] * 2)
 
 
 def test_the_caches_have_room_for_worked_examples():

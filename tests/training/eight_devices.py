@@ -18,7 +18,7 @@ from comap_jax.model.architecture import Mixture
 from comap_jax.model.transformer import Transformer
 from comap_jax.training import steps
 from comap_jax.training.ema import ema
-from comap_jax.training.mesh import local_mesh, make_mesh, reshard_for_rollout, split_rows
+from comap_jax.training.mesh import make_mesh, replica_meshes, reshard_for_rollout, split_rows
 from comap_jax.training.optimizers import make_optimizer
 from tests import tiny
 from tests.inference.test_engine import ask
@@ -50,10 +50,10 @@ def run(shape, rank, scan, arch=ARCH):
         read, batch = steps.Forward(model, 16, 16), split_rows(mesh, BATCH)
         gradient, terms = steps.gradient(read, WORLD_MODEL, frozen, student, teacher, batch, 0)
 
-    local = local_mesh(mesh, arch.kv_heads)
+    (local,) = replica_meshes(mesh, arch.kv_heads)
     if not rank:  # As a GPU plays.
         model = dataclasses.replace(model, scan=False)
-    playing = reshard_for_rollout(model, frozen | student, mesh, local)
+    (playing,) = reshard_for_rollout(model, frozen | student, mesh, [local])
     engine = Engine(model, {"a": playing}, Capacity(2, 96, 1, 32, 2), (), mesh=local)
     jobs = [scheduler.Job(ask(Generate("a", (*OPENING, i), 12)), 0) for i in range(2)]
     tokens = [reply.tokens for _, (reply,) in sorted(scheduler.run(engine, jobs))]

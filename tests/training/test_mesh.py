@@ -4,13 +4,13 @@ import sys
 
 import chex
 import jax
-import numpy as np
 import pytest
 
 from comap_jax.config import resolve
 from comap_jax.errors import UserError
-from comap_jax.model import huggingface, sharding
-from comap_jax.training.mesh import choose_shape, make_mesh
+from comap_jax.model import huggingface
+from comap_jax.training.mesh import choose_shape, make_mesh, replica_meshes, reshard_for_rollout
+from tests import tiny
 from tests.checkpoints import save_random_qwen3
 
 
@@ -48,13 +48,15 @@ def test_a_mesh_that_cannot_be_is_refused(given, cause):
         choose_shape(resolve({"mesh": given}).mesh, 8, "tpu", 16, 4)
 
 
-def test_each_device_drops_its_own_features():
-    with jax.set_mesh(make_mesh(jax.devices()[:2], (1, 1, 2))):
-        drop = jax.jit(lambda x, key: sharding.dropout(x, key, 0.25, None, sharding.TENSOR))
-        y = np.asarray(drop(np.ones((100, 200)), jax.random.key(0, impl="rbg")))
-    np.testing.assert_allclose(np.unique(y), [0, 4 / 3])
-    assert y.mean() == pytest.approx(1, abs=0.02)
-    assert (y[:, :100] != y[:, 100:]).any()
+def test_each_replica_gets_all_the_weights_on_its_own_device():
+    mesh, (frozen, role) = make_mesh(jax.devices()[:2], (1, 1, 2)), tiny.weights(0, lora_rank=2)
+    replicas = replica_meshes(mesh, tiny.ARCH.kv_heads, 2)
+    copies = reshard_for_rollout(tiny.MODEL, frozen | role, mesh, replicas)
+    for device, copy in zip(jax.devices(), copies, strict=False):
+        assert {d for x in jax.tree.leaves(copy) for d in x.devices()} == {device}
+        chex.assert_trees_all_equal(*jax.device_get((copy, frozen | role)))
+    with pytest.raises(UserError, match="3 must divide a host's 2 devices"):
+        replica_meshes(mesh, tiny.ARCH.kv_heads, 3)
 
 
 def test_weights_load_straight_into_their_shards(tmp_path):

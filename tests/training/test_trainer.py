@@ -1,7 +1,6 @@
 """Packed trees against one plain row for each example."""
 
 import dataclasses
-import functools
 
 import chex
 import jax
@@ -111,7 +110,7 @@ def test_trees_give_the_loss_and_gradient_of_plain_rows(objective):
         return sum(coefficients[t] * x for t, x in plain_terms(student, examples).items())
 
     expected_loss, expected = jax.jit(jax.value_and_grad(loss))(STUDENT)
-    remat = dataclasses.replace(FORWARD, model=tiny.MODEL.clone(remat=True))
+    remat = dataclasses.replace(FORWARD, model=tiny.MODEL.clone(remat=True, keep_products=True))
     # Short rows split trees over several uneven microbatches; long ones hold all, and padding.
     for read, rows, length, step in [(FORWARD, 1, 64, None), (remat, 2, 512, 16)]:
         (update,) = Packer(rows, length, objective.terms, step).exact(data, 100)
@@ -158,15 +157,15 @@ def test_a_mesh_of_two_gives_the_update_of_one():
     chex.assert_trees_all_close(jax.device_get(one), jax.device_get(two), atol=1e-4)
 
 
-def test_a_kernel_on_a_mesh_gives_the_gradient_of_plain_jax():
+def test_a_kernel_on_a_mesh_gives_the_gradient_of_plain_jax(monkeypatch):
     mesh = make_mesh(jax.devices()[:2])
     batch = next(Packer(2, 64, POLICY.terms).exact(episodes(POLICY), 100)).batches[0]
     batch = jax.device_put(batch, by_rows(mesh))
-    attention = functools.partial(gpu.tree_attention, interpret=True)
+    monkeypatch.setattr(gpu, "_fused", jax.nn.dot_product_attention)  # It takes the same masks.
     with jax.set_mesh(mesh):
         found, expected = (
             steps.gradient(read, POLICY, FROZEN, STUDENT, None, batch, np.uint32(0))
-            for read in (dataclasses.replace(FORWARD, attention=attention), FORWARD)
+            for read in (dataclasses.replace(FORWARD, attention=gpu.tree_attention), FORWARD)
         )
     chex.assert_trees_all_close(found, expected, atol=2e-5)
 

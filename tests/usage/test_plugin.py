@@ -12,7 +12,6 @@ import shutil
 import sys
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 
@@ -22,9 +21,9 @@ from comap_jax.core import Harness
 from comap_jax.main import main
 from comap_jax.model import huggingface
 from comap_jax.modes.plan import footprint
-from comap_jax.runner import build, config_files
+from comap_jax.runner import config_files
 from comap_jax.training.checkpoints import restore_part
-from comap_jax.training.mesh import local_mesh, make_mesh
+from comap_jax.training.mesh import make_mesh
 from tests.runs import lines, outcome, results
 
 pytestmark = pytest.mark.slow
@@ -195,8 +194,7 @@ def test_a_plan_compiles_its_loss(folder, capsys):
     sizes = {"hidden_size": 16, "intermediate_size": 32, "vocab_size": 64, "head_dim": 8}
     heads = {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2}
     arch, mesh = huggingface.architecture({"model_type": "qwen3", **sizes, **heads}), make_mesh()
-    model = build.transformer(config, arch, jax.default_backend())
-    phases, _ = footprint.measure(config, model, model, mesh, local_mesh(mesh, arch.kv_heads))
+    phases = footprint.measure(config, arch, mesh, mesh.local_devices, 2**30).phases
     assert list(phases) == ["loading", "policy", "handover", "playing"]
     assert phases["policy"].optimizer > 0 and 0 < phases["policy"].step < np.inf
 

@@ -6,21 +6,30 @@ from functools import partial
 import jax
 
 from benchmarks.speed.ours.compilation import compile_seconds, steady
-from benchmarks.speed.protocol import Decision, Result, Workload, serve, timed
+from benchmarks.speed.ours.loading import load
+from benchmarks.speed.protocol import Result, Workload, generated_per_step, serve, timed
+from comap_jax.core import POLICY, WORLD_MODEL
+from comap_jax.core.harness import capacity
 from comap_jax.inference import scheduler
-from comap_jax.inference.engine import Capacity, Engine
+from comap_jax.inference.engine import Engine
 from comap_jax.inference.requests import Generate, Program
-from comap_jax.model import huggingface, roles
-from comap_jax.model.transformer import Transformer
+from comap_jax.model import roles
+from comap_jax.runner import build
+from comap_jax.training.mesh import make_mesh, replica_meshes, reshard_for_rollout
 
 Step = Sequence[Sequence[Generate]]
 Replies = list[list[int]]
-CHUNK, GUESSES = 16, 3
 
 
 def measure(workload: Workload) -> Result:
-    steps = [list(map(_requests, step)) for step in workload["acting"]]
-    engine = _engine(workload, steps)
+    engine, sampling = new_engine(workload), workload["sampling"]
+    steps = [
+        [
+            [Generate(r["role"], tuple(r["prompt"]), r["tokens"], **sampling) for r in d]
+            for d in step
+        ]
+        for step in workload["acting"]
+    ]
 
     def play(steps: Sequence[Step]) -> tuple[list[float], list[list[Replies]]]:
         """Going back to step 0 drops the later steps from the caches, so none of them is reused."""
@@ -37,6 +46,7 @@ def measure(workload: Workload) -> Result:
         warm_up_seconds=warm_up,
         settings={"jax": jax.__version__, "device": jax.default_backend(), **vars(engine.capacity)},
         details={
+            "tokens_per_decision_step": generated_per_step(workload),
             "compile_seconds": compile_seconds(),
             "rates_when_p_ends_the_step": play(kept)[0],
             "react_rates": play(drafts)[0],
@@ -57,22 +67,20 @@ def act(engine: Engine, step: Step) -> list[Replies]:
     return [replies for _, replies in sorted(scheduler.run(engine, jobs))]
 
 
-def _requests(decision: Decision) -> list[Generate]:
-    return [Generate(r["role"], tuple(r["prompt"]), r["tokens"]) for r in decision]
-
-
-def _engine(workload: Workload, steps: list[Step]) -> Engine:
+def new_engine(workload: Workload) -> Engine:
     """New adapters add zero, so the outputs are the backbone's."""
-    checkpoint = huggingface.locate(workload["model"])
-    params = huggingface.read_params(checkpoint, workload["dtype"])
-    frozen, adapters = roles.split(params, workload["training"]["settings"]["lora_rank"], seed=0)
-    requests = [request for step in steps for decision in step for request in decision]
-    length = max(len(request.prompt) + request.max_tokens for request in requests)
+    config, model, params = load(workload)
+    player = build.player(config, model, jax.default_backend())
+    frozen, adapters = roles.split(params, config.model.lora_rank, seed=0)
+    mesh = make_mesh(jax.devices()[:1])
+    (own,) = meshes = replica_meshes(mesh, model.arch.kv_heads)
+    (shared,), (adapters,) = (
+        reshard_for_rollout(player, x, mesh, meshes) for x in (frozen, adapters)
+    )
+    weights = shared | adapters
+    sizes = capacity(config, slots=len(workload["acting"][0]))
     return Engine(
-        Transformer(checkpoint.arch, workload["dtype"]),
-        {request.role: frozen | adapters for request in requests},
-        Capacity(len(steps[0]), length, len(steps[0]), CHUNK, GUESSES),
-        stop_ids=(),
+        player, dict.fromkeys((POLICY, WORLD_MODEL), weights), sizes, stop_ids=(-1,), mesh=own
     )
 
 

@@ -1,4 +1,4 @@
-"""Acting with transformers' `generate`, which keeps no cache between requests."""
+"""Acting with transformers' `generate`."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from benchmarks.speed.protocol import Decision, Request, Result, Workload, timed
+from benchmarks.speed.protocol import Decision, Request, Result, Workload, generated_per_step, timed
 
 Model = transformers.PreTrainedModel
 Replies = list[list[int]]
@@ -15,7 +15,10 @@ ATTENTION = "sdpa"
 
 
 def measure(
-    workload: Workload, answer: Callable[[Model, Sequence[Request]], Replies], **settings: Any
+    workload: Workload,
+    answer: Callable[[Model, Sequence[Request]], Replies],
+    fills_caches: bool = False,
+    **settings: Any,
 ) -> Result:
     """Times `answer` on the episodes' drafts, then their imagines, then their reflects."""
     model = load(workload)
@@ -24,7 +27,10 @@ def measure(
         phases = [answer(model, requests) for requests in zip(*step, strict=True)]
         return [list(replies) for replies in zip(*phases, strict=True)]
 
-    _, warm_up = timed(lambda: generate(model, [Request(role="", prompt=[0] * 8, tokens=2)]))
+    first = (
+        workload["acting"][0] if fills_caches else [[Request(role="", prompt=[0] * 8, tokens=2)]]
+    )
+    _, warm_up = timed(lambda: act(first))
     repeats = [timed(partial(act, step)) for step in workload["acting"][1:]]
     return Result(
         rates=[len(ids) / seconds for ids, seconds in repeats],
@@ -37,6 +43,7 @@ def measure(
             "attention": ATTENTION,
             **settings,
         },
+        details={"tokens_per_decision_step": generated_per_step(workload)},
     )
 
 
@@ -46,7 +53,9 @@ def load(workload: Workload) -> Model:
         workload["model"], dtype=workload["dtype"], attn_implementation=ATTENTION
     )
     # The folder's own settings would add stop tokens, and perhaps sampling and penalties.
-    model.generation_config = transformers.GenerationConfig(do_sample=False, pad_token_id=0)
+    sampling = workload["sampling"]
+    options = {"do_sample": True, "top_k": 0, **sampling} if sampling["temperature"] else {}
+    model.generation_config = transformers.GenerationConfig(**options, pad_token_id=0)
     return model.to("cuda" if torch.cuda.is_available() else "cpu")
 
 
@@ -55,12 +64,22 @@ def generate(model: Model, requests: Sequence[Request], **options: Any) -> Repli
     """One batch, padded on the left. It runs until its longest reply is complete."""
     longest = max(len(request["prompt"]) for request in requests)
     rows = [[-1] * (longest - len(request["prompt"])) + request["prompt"] for request in requests]
-    ids = torch.tensor(rows, device=model.device)
+    return trimmed(extend(model, torch.tensor(rows), requests, **options), requests)
+
+
+def extend(
+    model: Model, ids: torch.Tensor, requests: Sequence[Request], **options: Any
+) -> torch.Tensor:
+    """Negative ids are masked. Returns the new ones."""
+    ids = ids.to(model.device)
     output = model.generate(
         ids.clamp(min=0),
         attention_mask=(ids >= 0).long(),
         max_new_tokens=max(request["tokens"] for request in requests),
         **options,
     )
-    replies = output[:, longest:].tolist()
-    return [reply[: request["tokens"]] for reply, request in zip(replies, requests, strict=True)]
+    return output[:, ids.shape[1] :].cpu()
+
+
+def trimmed(replies: torch.Tensor, requests: Sequence[Request]) -> Replies:
+    return [reply[: r["tokens"]] for reply, r in zip(replies.tolist(), requests, strict=True)]

@@ -1,4 +1,4 @@
-"""What both kernels share: which tiles to visit, the arithmetic of one tile, and the custom VJP.
+"""For the TPU kernel: which tiles to visit, the arithmetic of one tile, and the custom VJP.
 
 A tile is a square of scores. Its side divides the caller's block, so a kernel that skips every
 empty tile skips every empty block.
@@ -18,7 +18,7 @@ from comap_jax.model.attention import HIDDEN_SCORE, Ends
 from comap_jax.model.transformer import Keys, Queries
 
 Ref = Any
-"""A kernel's window on an array. JAX has no public type that covers both backends."""
+"""A kernel's window on an array. Pallas has no public type for it."""
 Vectors = Float[Array, "tile head_width"]
 Scores = Float[Array, "tile tile"]
 Visible = Bool[Array, "tile tile"]
@@ -40,14 +40,14 @@ class Settings:
 
 
 def check(q: Queries, k: Keys, v: Keys, ends: Ends, block: int) -> None:
-    """Refuses what neither kernel takes."""
+    """Refuses what the kernel cannot take."""
     rows, tokens, heads, width = q.shape
     chex.assert_shape([k, v], (rows, tokens, k.shape[2], width))
     chex.assert_shape(ends, (rows, tokens))
     types = sorted({x.dtype.name for x in (q, k, v)})
     if types not in (["float32"], ["bfloat16"]):
         raise UserError(
-            f"The attention kernels take either float32 or bfloat16, not {' with '.join(types)}."
+            f"The attention kernel takes either float32 or bfloat16, not {' with '.join(types)}."
         )
     if heads % k.shape[2]:
         raise UserError(f"{heads} query heads cannot share {k.shape[2]} key heads evenly.")
@@ -131,7 +131,7 @@ def differentiable(
     forward: Callable[..., tuple[Queries, PerQuery]],
     backward: Callable[..., tuple[Queries, Keys, Keys]],
 ) -> Callable[[Settings, Queries, Keys, Keys, Ends], Queries]:
-    """Joins a backend's kernels under a custom VJP.
+    """Joins the kernels under a custom VJP.
 
     `forward(settings, q, k, v, ends)` returns the output and `log_total`, the log of each
     softmax's denominator. `backward(settings, q, k, v, ends, d_out, log_total, centre)` returns

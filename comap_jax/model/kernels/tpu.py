@@ -20,7 +20,7 @@ from comap_jax.errors import UserError
 from comap_jax.model.attention import Ends
 from comap_jax.model.kernels import tiles
 from comap_jax.model.kernels.tiles import PerQuery, QueryTile, Ref, Settings
-from comap_jax.model.transformer import Keys, Queries
+from comap_jax.model.transformer import Keys, Queries, Transformer
 
 LANES = 128
 # One step's scores and queries have to fit, with their buffers, in 16 MiB of vector memory.
@@ -220,6 +220,19 @@ def _backward(
 _attend = tiles.differentiable(_forward, _backward)
 
 
+def takes(model: Transformer, block: int) -> bool:
+    """Heads of other widths than these have not been compiled for a TPU."""
+    arch = model.arch
+    largest = _largest_tile(arch.heads // arch.kv_heads, arch.head_width, model.dtype)
+    return arch.head_width in (64, 128) and block % LANES == 0 and largest >= LANES
+
+
+def _largest_tile(group: int, width: int, dtype: str) -> int:
+    """Keys and values take room too, so a lone query head counts as two."""
+    token_bytes = max(group, 2) * pl.cdiv(width, LANES) * LANES * jnp.dtype(dtype).itemsize
+    return min(MAX_QUERY_BYTES // token_bytes, MAX_TILE[dtype])
+
+
 def _choose_tile(q: Queries, k: Keys, block: int) -> int:
     """The largest tile that divides the block, fills whole lanes and fits in vector memory."""
     if block % LANES:
@@ -227,9 +240,7 @@ def _choose_tile(q: Queries, k: Keys, block: int) -> int:
             f"The TPU attention kernel needs a block that is a multiple of {LANES}, not {block}."
         )
     group, width = q.shape[2] // k.shape[2], q.shape[3]
-    # Keys and values take room too, so a lone query head counts as two.
-    token_bytes = max(group, 2) * pl.cdiv(width, LANES) * LANES * q.dtype.itemsize
-    largest = min(MAX_QUERY_BYTES // token_bytes, MAX_TILE[q.dtype.name])
+    largest = _largest_tile(group, width, q.dtype.name)
     if largest < LANES:
         raise UserError(
             f"The TPU attention kernel cannot fit {group} query heads of width {width} for each "

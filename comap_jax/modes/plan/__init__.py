@@ -6,14 +6,15 @@ from typing import NamedTuple
 import rich
 from rich.table import Table
 
+from comap_jax.config import method_of
 from comap_jax.errors import UserError
 from comap_jax.model import huggingface
-from comap_jax.modes.plan import footprint, machines, traffic
+from comap_jax.model.architecture import Architecture
+from comap_jax.modes.plan import footprint, hours, machines, traffic
 from comap_jax.modes.plan.footprint import Phase
 from comap_jax.modes.plan.machines import GIB, Gpu
-from comap_jax.runner import build
 from comap_jax.schema import Config
-from comap_jax.training.mesh import choose_shape, local_mesh, make_mesh
+from comap_jax.training.mesh import choose_shape, make_mesh
 
 
 class Plan(NamedTuple):
@@ -23,10 +24,15 @@ class Plan(NamedTuple):
     phases: dict[str, Phase]
     steps: dict[str, traffic.Traffic]
     """Of each compiled step, on GPUs."""
+    playing_weights: int
+    arch: Architecture
+    flops: float
+    """The peak rate of all the devices."""
 
 
 def run(config: Config, topology: str) -> None:
-    chip, (title, phases, steps) = machines.parse(topology)[0], measure(config, topology)
+    chip, found = machines.parse(topology)[0], measure(config, topology)
+    title, phases, steps, *_ = found
     table = Table("GiB per chip", "Weights", "Optimiser", "Caches", "Step", "Total", title=title)
     for name, phase in phases.items():
         sizes = [*phase, sum(phase)]
@@ -50,6 +56,8 @@ def run(config: Config, topology: str) -> None:
             f"It does not fit: the {name} phase needs more than {chip.gib:.2f} GiB. "
             f"Take more or larger chips, or lower {keys}."
         )
+    if method_of(config).trained_roles(config):
+        print(_hours(config, found))
 
 
 def measure(config: Config, topology: str) -> Plan:
@@ -63,12 +71,19 @@ def measure(config: Config, topology: str) -> Plan:
     arch = huggingface.read_architecture(config.model.name, config.model.revision)
     shape = choose_shape(config.mesh, arch.kv_heads, chip.platform, len(every), len(own))
     mesh = make_mesh(every, shape)
-    local = local_mesh(mesh, arch.kv_heads, own)
+    found = footprint.measure(config, arch, mesh, own, chip.gib * GIB)
     axes = ", ".join(f"{axis} {size}" for axis, size in mesh.shape.items())
-    title = f"{topology}: training on {axes}; playing on {local.size} chips a host"
+    playing = f"{len(found.replicas)} by {found.replicas[0].size}"
+    title = f"{topology}: training on {axes}; a host's replicas by their chips: {playing}"
+    counted = found.steps.items() if isinstance(chip, Gpu) else ()
+    steps = {name: traffic.count(step.as_text() or "") for name, step in counted if step}
+    return Plan(title, found.phases, steps, found.playing_weights, arch, len(every) * chip.flops)
 
-    model = build.transformer(config, arch, chip.platform)
-    player = build.player(config, model, chip.platform)
-    phases, compiled = footprint.measure(config, model, player, mesh, local)
-    counted = compiled.items() if isinstance(chip, Gpu) else ()
-    return Plan(title, phases, {name: traffic.count(c.as_text() or "") for name, c in counted if c})
+
+def _hours(config: Config, found: Plan) -> str:
+    try:
+        bounds = hours.at_least(config, found.arch, found.flops)
+    except UserError as error:
+        return f"A bound on the hours needs the tokenizer and the environment. {error}"
+    each = ", or ".join(f"{bound:.2g} if episodes last {how}" for how, bound in bounds.items())
+    return f"Hours at the least, to train on each episode's text at the peak rate: {each}."

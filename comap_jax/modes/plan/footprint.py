@@ -1,6 +1,7 @@
 """What one chip holds in each phase of a method's costliest stage."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,10 +9,13 @@ from jax.sharding import Mesh
 from jax.stages import Compiled, Traced
 
 from comap_jax.config import method_of
+from comap_jax.inference.replicas import most_that_fit
 from comap_jax.model import sharding
-from comap_jax.model.transformer import Transformer
+from comap_jax.model.architecture import Architecture
 from comap_jax.modes.plan import tracing
+from comap_jax.runner import build
 from comap_jax.schema import Config
+from comap_jax.training.mesh import replica_meshes
 
 
 class Phase(NamedTuple):
@@ -25,18 +29,38 @@ class Phase(NamedTuple):
     """The largest compiled step's scratch and new outputs. Infinite if the compiler refused it."""
 
 
+class Footprint(NamedTuple):
+    phases: dict[str, Phase]
+    steps: dict[str, Compiled | None]
+    """None is too large."""
+    replicas: list[Mesh]
+    """Those of one host."""
+    playing_weights: int
+    """Of one role, on each chip."""
+
+
 def measure(
-    config: Config, model: Transformer, player: Transformer, mesh: Mesh, local: Mesh
-) -> tuple[dict[str, Phase], dict[str, Compiled | None]]:
-    """Compiles the steps for the training mesh and for a host's own. None is too large."""
+    config: Config, arch: Architecture, mesh: Mesh, own: Sequence[jax.Device], memory: float
+) -> Footprint:
+    """Compiles the steps for the training mesh, and for a replica on a host's `own` devices."""
+    method, platform = method_of(config), own[0].platform
+    model = build.transformer(config, arch, platform, memory)
+    player, acting = build.player(config, model, platform), len(method.acting_roles(config))
     held, sizes = tracing.weights(config, model, mesh), tracing.engine_capacity(config)
+    roles, devices = [held.role] * acting, (mesh.size, len(own))
+    most = (
+        most_that_fit(player, held.frozen, roles, sizes, devices, memory)
+        if platform == "gpu"
+        else 1
+    )
+    local, *_ = replicas = replica_meshes(mesh, arch.kv_heads, config.mesh.replicas or most, own)
     handed = tracing.handed_over(player, held, local)
     traced = tracing.training(config, model, held, mesh)
     traced |= tracing.playing(sizes, player, handed, local)
     compiled = {name: _compiled(each) for name, each in traced.items()}
     step = {name: _needs(each) if each else math.inf for name, each in compiled.items()}
 
-    method, role, frozen = method_of(config), per_chip(held.role), per_chip(held.frozen)
+    role, frozen = per_chip(held.role), per_chip(held.frozen)
     stage = changed = frozen + len(method.roles(config)) * role  # The roles as the stage began.
     phases = {"loading": Phase(frozen + role, step=model.scan * frozen)}
     optimizer = per_chip(tracing.optimizer_state(config, held.role, mesh)) + role
@@ -47,7 +71,6 @@ def measure(
 
     # Where meshes and layouts are the same, playing shares the frozen weights with training.
     shared = model == player and mesh.size == local.size and frozen == per_chip(handed.frozen)
-    acting = len(method.acting_roles(config))
     playing = stage + acting * per_chip(handed.role) + (0 if shared else per_chip(handed.frozen))
     in_transit = per_chip(sharding.abstract(mesh, handed.role))
     caches = acting * per_chip(tracing.caches(sizes, player, local))
@@ -55,7 +78,7 @@ def measure(
         "handover": Phase(playing, step=in_transit + _largest(handed)),
         "playing": Phase(playing, caches=caches, step=max(step["prefill"], step["decode"])),
     }
-    return phases, compiled
+    return Footprint(phases, compiled, replicas, per_chip(handed))
 
 
 def per_chip(tree: Any) -> int:

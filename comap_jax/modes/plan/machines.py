@@ -30,6 +30,8 @@ class Tpu:
 
     gib: float
     """What the compiler lets a program use."""
+    flops: float
+    """Its peak rate in bfloat16."""
     host: str
     """The chips of one host in a slice of several."""
     most_on_one_host: int
@@ -65,6 +67,8 @@ class Gpu:
     memory_gib: float
     bandwidth: float
     """Bytes a second."""
+    flops: float
+    """Its peak rate in bfloat16, without sparsity."""
     cores: int
     l2_mib: int
     shared_kib: int
@@ -105,15 +109,15 @@ class Gpu:
 
 
 TPUS = {
-    "v5e": Tpu(15.75, "2x2", 8, "v5e", {}),
-    "v6e": Tpu(31.25, "2x2", 8, "v6e", {}),
-    "v5p": Tpu(95.74, "2x2x1", 4, "v5", {"chip_config_name": "megacore"}),
+    "v5e": Tpu(15.75, 197e12, "2x2", 8, "v5e", {}),
+    "v6e": Tpu(31.25, 918e12, "2x2", 8, "v6e", {}),
+    "v5p": Tpu(95.74, 459e12, "2x2x1", 4, "v5", {"chip_config_name": "megacore"}),
 }
 GPUS = {
-    "a100": Gpu((8, 0), 79, 2.039e12, 108, 40, 164),
-    "h100": Gpu((9, 0), 79, 3.35e12, 132, 50, 228),
-    "h200": Gpu((9, 0), 139, 4.8e12, 132, 50, 228),
-    "l4": Gpu((8, 9), 22, 0.3e12, 58, 48, 100),
+    "a100": Gpu((8, 0), 79, 2.039e12, 312e12, 108, 40, 164),
+    "h100": Gpu((9, 0), 79, 3.35e12, 989e12, 132, 50, 228),
+    "h200": Gpu((9, 0), 139, 4.8e12, 989e12, 132, 50, 228),
+    "l4": Gpu((8, 9), 22, 0.3e12, 121e12, 58, 48, 100),
 }
 """The SXM versions, and the A100 with 80 GB."""
 

@@ -14,7 +14,7 @@ from comap_jax.core.harness import Harness, capacity
 from comap_jax.data.batches import make_batch
 from comap_jax.envs import make_env
 from comap_jax.inference import cache, decoding, engine
-from comap_jax.model import huggingface, roles, sharding
+from comap_jax.model import huggingface, roles, sharding, stacking
 from comap_jax.model.architecture import Architecture
 from comap_jax.model.matmul import platform
 from comap_jax.model.sharding import AnyMesh
@@ -55,6 +55,9 @@ def training(config: Config, model: Transformer, held: Weights, mesh: AnyMesh) -
     """The gradient of each trained role's loss, on full rows, and the update."""
     (frozen, role), shape = held, (microbatch_rows(config.train, mesh), config.train.row_length)
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        if model.scan:
+            stacked = stacking.of_adapters.eval_shape(stacking.stack, model.arch.layers, role)
+            role = sharding.abstract(mesh, stacked)
         forward = steps.Forward.configured(model, config.train, platform())
 
         def gradient(loss: Objective, has_teacher: bool) -> Traced:
@@ -81,7 +84,9 @@ def engine_capacity(config: Config) -> engine.Capacity:
 def caches(sizes: engine.Capacity, model: Transformer, mesh: AnyMesh) -> cache.Cache:
     """One role's."""
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-        return cache.shapes(model, sizes.slots, sizes.length, mesh)
+        return cache.shapes(
+            model, cache.layout(model, platform(), sizes.attention), sizes.slots, sizes.length, mesh
+        )
 
 
 def playing(
@@ -94,7 +99,7 @@ def playing(
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
         prefill, decode = decoding.steps(platform())
         return {
-            "prefill": prefill.trace(*inputs, tokens, rows, rows),
+            "prefill": prefill.trace(*inputs, tokens, rows, rows, tokens.size),
             "decode": decode.trace(*inputs, cursors, stops, np.int32(0), sizes.guesses),
         }
 
