@@ -38,12 +38,12 @@ KEPT_GUESSES = 1
 
 
 def compiled(config: Config, topology: str) -> dict[str, Any]:
-    """Any bytes that a pass moves are charged to its weights: activations and the cache's too."""
+    """The loops that remain are over a burst's passes, a pass's guesses and a loss's chunks."""
     found = plan.measure(config, topology)
     decode = found.steps["decode"]
     return {
         "layout": found.title,
-        "bytes_of_a_pass_over_weights": decode.bytes / found.playing_weights,
+        "weight_bytes_of_a_pass_over_weights": decode.weights / found.playing_weights,
         "collectives_in_a_pass": decode.collectives,
         "loops_that_data_ends": {name: step.open_loops for name, step in found.steps.items()},
         "largest_buffer_over_2**31": max(s.largest for s in found.steps.values()) / 2**31,

@@ -12,6 +12,7 @@ from comap_jax.inference.cache import Cache, Placement, over_slots
 from comap_jax.inference.prompt_lookup import guess
 from comap_jax.inference.sampling import sample
 from comap_jax.model import sharding
+from comap_jax.model.matmul import COMPILER_OPTIONS
 from comap_jax.model.transformer import Transformer, head_logit, logits
 from comap_jax.types import Params
 
@@ -25,7 +26,7 @@ def steps(platform: str) -> tuple[Wrapped, Wrapped]:
 
     For a GPU, XLA would join the matrices that share an input, by copying them in every pass.
     """
-    options = {"xla_gpu_dot_merger_threshold_mb": 0} if platform == "gpu" else None
+    options = {"xla_gpu_dot_merger_threshold_mb": 0} if platform == "gpu" else COMPILER_OPTIONS
     jit = functools.partial(jax.jit, donate_argnames="cache", compiler_options=options)
     static = "model", "guesses", "top"
     return jit(prefill, static_argnames=("model", "size")), jit(decode, static_argnames=static)

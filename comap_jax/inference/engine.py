@@ -37,12 +37,17 @@ class Capacity:
         small = -(-self.rows // 4)
         return small if needed <= small else self.rows
 
-    def prefill_shape(self, tokens: int) -> tuple[int, int]:
-        """The rows and tokens of a call. A few small ones waste less than a half-empty one."""
-        full = self.rows * self.chunk
-        if 4 * tokens > 3 * full:
-            return self.rows, full
-        return -(-self.rows // 2), -(-self.rows // 4) * self.chunk
+    @property
+    def lanes(self) -> int:
+        """Tokens in a row of prefill's attention. Most prompts would leave a wider one half empty."""
+        return 32 if self.chunk % 32 == 0 else self.chunk
+
+    def prefill_shape(self, lengths: Sequence[int]) -> tuple[int, int]:
+        """The rows and tokens of the next call. A few small ones waste less than a half-empty one."""
+        rows = self.rows * self.chunk // self.lanes
+        if 4 * sum(lengths[:rows]) > 3 * rows * self.lanes:
+            return rows, rows * self.lanes
+        return -(-rows // 2), -(-rows // 4) * self.lanes
 
 
 class _Chunk(NamedTuple):
@@ -150,7 +155,7 @@ class Engine:
         """
         if job.admitted:
             return
-        width, cached, text = self.capacity.chunk, self._cached[role], job.text[:-1]
+        width, cached, text = self.capacity.lanes, self._cached[role], job.text[:-1]
         known = shared_length(cached[job.slot], text)
         if len(text) - known >= _WORTH_COPYING:
             shared = [shared_length(other, text) for other in cached]
@@ -170,8 +175,8 @@ class Engine:
         """Writes the chunks of some slots. Those of jobs that wait fill up the last call."""
         chunks, capacity = self._unwritten[role], self.capacity
         while any(chunk.slot in needed for chunk in chunks):
-            rows, size = capacity.prefill_shape(sum(len(c.tokens) for c in chunks[: capacity.rows]))
-            tokens, room = np.full((rows, capacity.chunk), -1, np.int32), size
+            rows, size = capacity.prefill_shape([len(chunk.tokens) for chunk in chunks])
+            tokens, room = np.full((rows, capacity.lanes), -1, np.int32), size
             slots, starts = np.zeros((2, rows), np.int32)
             for r, (slot, start, chunk) in enumerate(chunks[:rows]):
                 taken = chunk[:room]
@@ -183,14 +188,15 @@ class Engine:
             )
 
     def _decode(self, role: str, jobs: list[_Job]) -> list[bool]:
-        """Extends the jobs until half are done and can make room. Returns which are not."""
+        """Extends the jobs until half are done, and no more run than wait. Returns which run on."""
+        waiting = sum(map(len, self._queues.values())) - len(jobs)
         self._caches[role], burst = self._decode_step(
             self._model,
             self._roles[role],
             self._caches[role],
             cursors(jobs, self.capacity.bucket(len(jobs)), self.capacity),
             self._stop_array,
-            np.int32(len(jobs) // 2),
+            np.int32(min(len(jobs) // 2, waiting)),
             self.capacity.guesses,
             max(job.request.alternatives for job in jobs),
         )

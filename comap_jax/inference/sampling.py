@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 Probabilities = Float[Array, "rows vocab"]
 
@@ -33,13 +33,19 @@ def sample(
     top_p: Float[Array, " rows"],
 ) -> Int[Array, " rows"]:
     """Turns one number in [0, 1) for each row into a token. Temperature 0 is greedy."""
-    greedy, hot = jnp.argmax(logits, axis=-1), temperature > 0
+    greedy, hot = _first(logits == logits.max(-1, keepdims=True)), temperature > 0
 
     def draw() -> Int[Array, " rows"]:
         probs = jax.nn.softmax(logits / jnp.where(hot, temperature, 1)[:, None])
         probs = jax.lax.cond((hot & (top_p < 1)).any(), nucleus, lambda p, _: p, probs, top_p)
         mass = jnp.cumsum(probs, axis=-1)
         reached = (mass >= (1 - uniform[:, None]) * mass[:, -1:]) & (probs > 0)
-        return jnp.where(hot & reached.any(-1), jnp.argmax(reached, axis=-1), greedy)
+        return jnp.where(hot & reached.any(-1), _first(reached), greedy)
 
     return jax.lax.cond(hot.any(), draw, lambda: greedy)
+
+
+def _first(marked: Bool[Array, "rows vocab"]) -> Int[Array, " rows"]:
+    """`argmax`, which a CPU would not vectorise."""
+    last = marked.shape[1] - 1
+    return jnp.where(marked, jnp.arange(last + 1), last).min(-1)

@@ -51,8 +51,10 @@ def _dot(subscripts: str, a: Array, b: Array) -> Array:
     return dot(subscripts, a.astype(b.dtype), b, out=jnp.float32)
 
 
-def _scores(q: Grouped, k: KeyBlock, visible: Visible) -> Float[Array, "rows kv_heads q keys"]:
-    scores = _dot("rhqd,rhkd->rhqk", q, k) * q.shape[-1] ** -0.5
+def _scores(
+    q: Grouped, k: KeyBlock, visible: Visible, key_axes: str = "kd"
+) -> Float[Array, "rows kv_heads q keys"]:
+    scores = _dot(f"rhqd,rh{key_axes}->rhqk", q, k) * q.shape[-1] ** -0.5
     return jnp.where(visible[:, None], scores, HIDDEN_SCORE)
 
 
@@ -61,16 +63,18 @@ def attend_in_blocks(
     block: Callable[[Array], tuple[KeyBlock, KeyBlock, Visible]],
     first: Array | int,
     stop: Array | int,
+    key_axes: str = "kd",
 ) -> tuple[Grouped, Float[Array, "rows kv_heads queries 1"]]:
     """Attends to the key blocks `first..stop-1`, one at a time, with a running softmax.
 
+    With `key_axes` of `dk`, keys have their last two axes swapped. Undoing that would copy them.
     Returns the output and the log of each softmax's denominator, in float32.
     """
 
     def absorb(j: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         out, peak, total = carry
         k, v, visible = block(j)
-        scores = _scores(q, k, visible)
+        scores = _scores(q, k, visible, key_axes)
         new_peak = jnp.maximum(peak, scores.max(-1, keepdims=True))
         weights, decay = jnp.exp(scores - new_peak), jnp.exp(peak - new_peak)
         out = out * decay + _dot("rhqk,rhkd->rhqd", weights, v)

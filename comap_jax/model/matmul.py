@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, DTypeLike, Float
 
 _FEW_TOKENS = 64
+COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+"""Where a CPU has such vectors, they halve the time of attention's exponentials."""
 
 
 def platform() -> str:

@@ -11,6 +11,7 @@ import optax
 from comap_jax.data.batches import Batch, Rows
 from comap_jax.model import kernels
 from comap_jax.model.attention import TreeAttention, over_trees, tree_attention
+from comap_jax.model.matmul import COMPILER_OPTIONS
 from comap_jax.model.sharding import constrain_weights
 from comap_jax.model.transformer import Hidden, Transformer
 from comap_jax.schema import TrainConfig
@@ -53,7 +54,9 @@ class Forward:
         return jax.vmap(lambda row, sources: row[sources])(hidden, rows.sources)
 
 
-@functools.partial(jax.jit, static_argnames=("read", "objective"))
+@functools.partial(
+    jax.jit, static_argnames=("read", "objective"), compiler_options=COMPILER_OPTIONS
+)
 def gradient(
     read: Forward,
     objective: Objective,

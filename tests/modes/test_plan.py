@@ -84,16 +84,28 @@ def test_a_plan_needs_no_gpu(tmp_path):
 
 
 def test_traffic_counts_the_turns_of_a_loop_and_only_the_touched_part_of_a_buffer():
-    def step(stack, store):
+    def step(variables, store):
         def turn(i, store):
-            return jax.lax.dynamic_update_index_in_dim(store, jax.numpy.tanh(stack[i]), i, 0)
+            return jax.lax.dynamic_update_index_in_dim(
+                store, jax.numpy.tanh(variables[i]) * store[i], i, 0
+            )
 
         return jax.lax.fori_loop(0, 10, turn, store)
 
     big = jax.ShapeDtypeStruct((100, 4096), "float32")
     counted = traffic.count(jax.jit(step, donate_argnums=1).lower(big, big).compile().as_text())
-    assert counted.bytes == pytest.approx(10 * 2 * 4096 * 4, rel=0.01)
-    assert counted[1:] == (0, 0, 100 * 4096)
+    assert counted.bytes == pytest.approx(10 * 3 * 4096 * 4, rel=0.01)
+    assert counted.weights == 10 * 4096 * 4
+    assert counted[2:] == (0, 0, 100 * 4096)
+
+
+def test_traffic_charges_a_copy_of_weights_to_the_weights():
+    def step(variables, x):
+        return x @ jax.numpy.concatenate(variables, axis=1)
+
+    matrix, x = (jax.ShapeDtypeStruct((n, 256), "float32") for n in (256, 8))
+    counted = traffic.count(jax.jit(step).lower([matrix] * 2, x).compile().as_text())
+    assert counted.weights == 3 * 2 * 256 * 256 * 4
 
 
 def test_traffic_counts_collectives_and_loops_that_the_data_ends():

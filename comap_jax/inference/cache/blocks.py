@@ -75,9 +75,10 @@ class Blocks(NamedTuple):
 
             def block(j: Array) -> tuple[Array, Array, Array]:
                 visible = j * size + jnp.arange(size) <= depths[..., None]
-                return keys[slots, j].mT if on_cpu() else keys[slots, j], values[slots, j], visible
+                return keys[slots, j], values[slots, j], visible
 
-            out, _ = attention.attend_in_blocks(queries, block, 0, depths.max() // size + 1)
+            stop, key_axes = depths.max() // size + 1, "dk" if on_cpu() else "kd"
+            out, _ = attention.attend_in_blocks(queries, block, 0, stop, key_axes)
             return jnp.where(depths[:, None, :, None] < 0, 0, out)
 
         rows, depths = at.to_rows(q), jnp.repeat(at.positions, q.shape[1] // kv_heads, axis=1)

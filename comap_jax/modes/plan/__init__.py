@@ -42,9 +42,8 @@ def run(config: Config, topology: str) -> None:
         table = Table("One call", "GiB moved", "Their milliseconds", "Collectives", "Host's loops")
         for name, step in steps.items():
             moved = f"{step.bytes / GIB:.2f}", f"{1000 * step.bytes / chip.bandwidth:.1f}"
-            table.add_row(
-                name.replace("_", " "), *moved, f"{step.collectives}", f"{step.open_loops}"
-            )
+            counts = f"{step.collectives}", f"{step.open_loops}"
+            table.add_row(name.replace("_", " "), *moved, *counts)
         rich.print(table)
 
     name = max(phases, key=lambda name: sum(phases[name]))

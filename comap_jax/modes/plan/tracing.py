@@ -94,7 +94,8 @@ def playing(
 ) -> dict[str, Traced]:
     """Prefill and decoding, on full batches."""
     inputs = model, held.frozen | held.role, caches(sizes, model, mesh)
-    tokens, rows = np.zeros((sizes.rows, sizes.chunk), np.int32), np.zeros(sizes.rows, np.int32)
+    tokens = np.zeros((sizes.rows * sizes.chunk // sizes.lanes, sizes.lanes), np.int32)
+    rows = np.zeros(len(tokens), np.int32)
     cursors, stops = engine.cursors([], sizes.rows, sizes), np.zeros(2, np.int32)
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
         prefill, decode = decoding.steps(platform())
