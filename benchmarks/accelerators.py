@@ -74,7 +74,7 @@ def real_in_acting(config: Config, episodes: Sequence[Sequence[Decision]]) -> di
     tokens, keys = np.zeros((2, 2))
 
     def read(lengths: np.ndarray) -> None:
-        """cuDNN reads whole tiles."""
+        """cuDNN is taken to read whole tiles, and none for a slot without queries."""
         tiles = (-(-lengths // cache.contiguous.TILE)).sum()
         keys[:] += lengths.sum(), tiles * cache.contiguous.TILE
 

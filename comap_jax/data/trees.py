@@ -49,7 +49,8 @@ def lay_out(paths: Sequence[Tokens], targets: Sequence[int]) -> Layout:
     """Merges paths, of which the last `targets[i]` tokens each predict something.
 
     Sorted paths are the leaves of their tree in depth-first order, so each one only adds what it
-    does not share with the one before.
+    does not share with the one before. The last path goes first, which keeps an episode's trunk in
+    one piece: attention can then skip the blocks that hold only other branches.
     """
     tokens: list[int] = []
     positions: list[int] = []
@@ -57,7 +58,9 @@ def lay_out(paths: Sequence[Tokens], targets: Sequence[int]) -> Layout:
     sources: list[list[int]] = [[] for _ in paths]
     ancestors: list[int] = []
     previous: Tokens = ()
-    for i in sorted(range(len(paths)), key=paths.__getitem__):
+    for i in sorted(
+        range(len(paths)), key=lambda i: (-shared_length(paths[i], paths[-1]), paths[i])
+    ):
         path, size = paths[i], len(tokens)
         shared = shared_length(previous, path)
         for k in ancestors[shared:]:

@@ -39,11 +39,11 @@ class Capacity:
 
     @property
     def lanes(self) -> int:
-        """Tokens in a row of prefill's attention. Most prompts would leave a wider one half empty."""
+        """Tokens in a row of prefill's attention. Prompts would leave a wider one half empty."""
         return 32 if self.chunk % 32 == 0 else self.chunk
 
     def prefill_shape(self, lengths: Sequence[int]) -> tuple[int, int]:
-        """The rows and tokens of the next call. A few small ones waste less than a half-empty one."""
+        """The next call's rows and tokens. A few small calls waste less than a half-empty one."""
         rows = self.rows * self.chunk // self.lanes
         if 4 * sum(lengths[:rows]) > 3 * rows * self.lanes:
             return rows, rows * self.lanes

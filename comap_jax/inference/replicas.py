@@ -59,9 +59,10 @@ class Replicas:
         """Each engine needs a thread: on a GPU, the caller of a loop waits for all its turns."""
         count, replies = len(self._engines), []
         with concurrent.futures.ThreadPoolExecutor(count) as threads:
-            batches = list(threads.map(lambda e: e.advance() if e.busy else [], self._engines))
-        for index, (engine, batch) in enumerate(zip(self._engines, batches, strict=True)):
-            replies += [(own * count + index, reply) for own, reply in batch]
+            batches = {i: threads.submit(e.advance) for i, e in enumerate(self._engines) if e.busy}
+        for index, batch in batches.items():
+            replies += [(own * count + index, reply) for own, reply in batch.result()]
+            engine = self._engines[index]
             self.costs.add(engine.costs)
             engine.costs = Costs()
         return replies

@@ -61,11 +61,10 @@ def _scores(
 def attend_in_blocks(
     q: Grouped,
     block: Callable[[Array], tuple[KeyBlock, KeyBlock, Visible]],
-    first: Array | int,
-    stop: Array | int,
+    count: Array,
     key_axes: str = "kd",
 ) -> tuple[Grouped, Float[Array, "rows kv_heads queries 1"]]:
-    """Attends to the key blocks `first..stop-1`, one at a time, with a running softmax.
+    """Attends to `count` key blocks, one at a time, with a running softmax.
 
     With `key_axes` of `dk`, keys have their last two axes swapped. Undoing that would copy them.
     Returns the output and the log of each softmax's denominator, in float32.
@@ -82,7 +81,7 @@ def attend_in_blocks(
 
     zero = jnp.zeros((*q.shape[:-1], 1))
     start = (jnp.zeros(q.shape), zero + HIDDEN_SCORE, zero)
-    out, peak, total = jax.lax.fori_loop(first, stop, absorb, start)
+    out, peak, total = jax.lax.fori_loop(0, count, absorb, start)
     return out / total, peak + jnp.log(total)
 
 
@@ -101,28 +100,32 @@ def _visible(ends: Ends, i: Array, j: Array, q: Grouped, size: int) -> Visible:
     return (j * size + jnp.arange(size) <= queries) & (queries < ends[:, None])
 
 
-def _first_blocks(ends: Ends, size: int) -> Int[Array, " blocks"]:
-    """For each query block, the first key block that it can see in any row."""
+def _visits(ends: Ends, size: int) -> tuple[Int[Array, "blocks blocks"], Int[Array, " blocks"]]:
+    """For each query block, the key blocks that it sees in any row, and how many those are."""
     reach = ends.reshape(len(ends), -1, size).max((0, 2))
-    return jnp.argmax(reach > size * jnp.arange(len(reach))[:, None], axis=1)
+    index = jnp.arange(len(reach))
+    seen = (index <= index[:, None]) & (reach > size * index[:, None])
+    return jnp.argsort(~seen, stable=True), seen.sum(1)
 
 
 @jax.custom_vjp
 def _blockwise(q: Array, k: Array, v: Array, ends: Ends) -> Array:
-    """Tree attention on arrays cut into blocks. It skips the blocks of earlier trees."""
+    """Tree attention on arrays cut into blocks. It skips the blocks that no query sees."""
     return _forward(q, k, v, ends)[0]
 
 
 def _forward(q: Array, k: Array, v: Array, ends: Ends) -> tuple[Array, tuple[Array, ...]]:
     size = k.shape[3]
 
-    def query_block(xs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        i, first, q_i = xs
-        return attend_in_blocks(
-            q_i, lambda j: (k[j], v[j], _visible(ends, i, j, q_i, size)), first, i + 1
-        )
+    def query_block(xs: tuple[Array, ...]) -> tuple[Array, Array]:
+        i, order, count, q_i = xs
 
-    out, log_total = jax.lax.map(query_block, (jnp.arange(len(q)), _first_blocks(ends, size), q))
+        def key_block(n: Array) -> tuple[KeyBlock, KeyBlock, Visible]:
+            return k[order[n]], v[order[n]], _visible(ends, i, order[n], q_i, size)
+
+        return attend_in_blocks(q_i, key_block, count)
+
+    out, log_total = jax.lax.map(query_block, (jnp.arange(len(q)), *_visits(ends, size), q))
     out, log_total = checkpoint_name((out, log_total), PRODUCT)
     return out, (q, k, v, ends, out, log_total)
 
@@ -132,12 +135,12 @@ def _backward(saved: tuple[Array, ...], d_out: Array) -> tuple[Array, Array, Arr
     size = k.shape[3]
 
     def query_block(d_kv: tuple[Array, Array], xs: tuple[Array, ...]) -> tuple[Any, Array]:
-        i, first, q_i, d_out_i, log_total_i, centre = xs
+        i, order, count, q_i, d_out_i, log_total_i, centre = xs
         # A CPU is twice as fast at a product that sums over its left operand's last axis.
         q_across, d_out_across = jax.lax.optimization_barrier((q_i.mT, d_out_i.mT))
 
-        def key_block(j: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            d_q, d_k, d_v = carry
+        def key_block(n: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            j, (d_q, d_k, d_v) = order[n], carry
             weights = jnp.exp(_scores(q_i, k[j], _visible(ends, i, j, q_i, size)) - log_total_i)
             d_scores = weights * (_dot("rhqd,rhkd->rhqk", d_out_i, v[j]) - centre)
             d_scores *= q.shape[-1] ** -0.5
@@ -147,11 +150,11 @@ def _backward(saved: tuple[Array, ...], d_out: Array) -> tuple[Array, Array, Arr
                 _add_at(d_v, j, _dot("rhdq,rhqk->rhdk", d_out_across, weights.astype(v.dtype))),
             )
 
-        d_q, d_k, d_v = jax.lax.fori_loop(first, i + 1, key_block, (jnp.zeros(q_i.shape), *d_kv))
+        d_q, d_k, d_v = jax.lax.fori_loop(0, count, key_block, (jnp.zeros(q_i.shape), *d_kv))
         return (d_k, d_v), d_q
 
     centres = jnp.sum(d_out * out, axis=-1, keepdims=True)
-    xs = jnp.arange(len(q)), _first_blocks(ends, size), q, d_out.astype(v.dtype), log_total, centres
+    xs = jnp.arange(len(q)), *_visits(ends, size), q, d_out.astype(v.dtype), log_total, centres
     (d_k, d_v), d_q = jax.lax.scan(query_block, (jnp.zeros(k.mT.shape),) * 2, xs)
     return d_q.astype(q.dtype), d_k.mT.astype(k.dtype), d_v.mT.astype(v.dtype), None
 

@@ -43,7 +43,8 @@ def _backward(each: Each, inputs: tuple[Any, ...], d_values: Array) -> tuple[Any
         )
         return jax.tree.map(jnp.add, sums[0], more), d_chunks
 
-    return *_over(wanted, one, _zeros((shared, chunks))), None
+    d_shared, d_chunks = _over(wanted, one, _zeros((shared, chunks)))
+    return d_shared, d_chunks, None
 
 
 def _over(wanted: Bool[Array, " chunks"], turn: Callable[[Array, Any], Any], start: Any) -> Any:

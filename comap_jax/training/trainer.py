@@ -40,7 +40,8 @@ class Trainer:
         self._frozen = sharding.place(mesh, frozen)
         self._read = steps.Forward.configured(model, config.train, mesh.devices.flat[0].platform)
         if (kernel := self._read.attention) is not attention.tree_attention:
-            kernels.check_trees(kernel, model.arch, model.dtype, config.train.block)
+            rows = min(config.train.rows, 2)
+            kernels.check_trees(kernel, model.arch, model.dtype, config.train.block, rows)
         self._optimizer = make_optimizer(config.optimizer)
 
     def fit(

@@ -39,6 +39,19 @@ def test_every_step_is_learned_once(mode, seed):
     assert not any(batch.weights["unused"].any() for batch in batches)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_evening_out_rows_shortens_them_and_changes_no_update(seed):
+    def taught(update):
+        pairs = (zip(b.targets.flat, b.weights["a"].flat, strict=True) for b in update.batches)
+        return {int(target): weight for each in pairs for target, weight in each if weight}
+
+    episodes, _ = numbered_episodes(seed)
+    alone, even = (list(Packer(rows, 256, ("a",), 8).exact(episodes, 8)) for rows in (1, 2))
+    assert [taught(u) for u in even] == [pytest.approx(taught(u)) for u in alone]
+    one, two = (sum(b.student.tokens.shape[1] for u in x for b in u.batches) for x in (alone, even))
+    assert two < 0.7 * one
+
+
 def test_a_batch_counts_decision_steps():
     episodes, count = numbered_episodes(0)
     updates = Packer(2, 64, ("a",)).exact(episodes, 16)

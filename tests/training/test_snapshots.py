@@ -21,9 +21,9 @@ PHASE = FitConfig(epochs=1, batch_size=2, learning_rate=0.01)
 MODEL = tiny.MODEL.clone(lora_dropout=0.2)
 
 
-def fit(folder, after=None, then=None, shape=(2, 1, 1), interval=1e9, phase=PHASE):
+def fit(folder, after=None, then=None, shape=(2, 1, 1), interval=1e9, phase=PHASE, model=MODEL):
     """Four updates. `then` is called after the one whose number is `after`."""
-    trainer, rows = Trainer(MODEL, FROZEN, make_mesh(jax.devices()[:2], shape), CONFIG), []
+    trainer, rows = Trainer(model, FROZEN, make_mesh(jax.devices()[:2], shape), CONFIG), []
 
     def report(row):
         rows.append(row)
@@ -45,6 +45,16 @@ def saved(folder):
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     return fit(tmp_path_factory.mktemp("unbroken"))
+
+
+def test_stacked_adapters_are_saved_layer_by_layer_and_learn_the_same(tmp_path):
+    scanned = tiny.MODEL.clone(scan=True)
+    with pytest.raises(Stopped):
+        fit(tmp_path / "mixed", 2, lambda: signal.raise_signal(signal.SIGTERM), model=scanned)
+    mixed, _ = fit(tmp_path / "mixed", model=tiny.MODEL)
+    with pytest.raises(Stopped):
+        fit(tmp_path / "back", 2, lambda: signal.raise_signal(signal.SIGTERM), model=tiny.MODEL)
+    chex.assert_trees_all_close(fit(tmp_path / "back", model=scanned)[0], mixed, atol=2e-4)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

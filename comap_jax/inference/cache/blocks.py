@@ -77,8 +77,8 @@ class Blocks(NamedTuple):
                 visible = j * size + jnp.arange(size) <= depths[..., None]
                 return keys[slots, j], values[slots, j], visible
 
-            stop, key_axes = depths.max() // size + 1, "dk" if on_cpu() else "kd"
-            out, _ = attention.attend_in_blocks(queries, block, 0, stop, key_axes)
+            count, key_axes = depths.max() // size + 1, "dk" if on_cpu() else "kd"
+            out, _ = attention.attend_in_blocks(queries, block, count, key_axes)
             return jnp.where(depths[:, None, :, None] < 0, 0, out)
 
         rows, depths = at.to_rows(q), jnp.repeat(at.positions, q.shape[1] // kv_heads, axis=1)

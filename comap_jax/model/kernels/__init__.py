@@ -35,23 +35,29 @@ def for_trees(model: Transformer, platform: str, choice: str, block: int) -> Tre
 
 
 @functools.cache
-def check_trees(kernel: TreeAttention, arch: Architecture, dtype: str, block: int) -> float:
+def check_trees(
+    kernel: TreeAttention, arch: Architecture, dtype: str, block: int, rows: int = 1
+) -> float:
     """Holds a kernel's output and gradients against plain attention, on two trees with branches."""
     tokens = 4 * block
-    ends = np.full((1, tokens), tokens, np.int32)
+    ends = np.full((rows, tokens), tokens, np.int32)
     ends[0, : block + 3] = block + 3
     ends[0, 2 * block - 5 : 3 * block + 7] = 3 * block + 7
-    inputs = random_heads(arch, dtype, (1, tokens), (1, tokens))
-
-    def with_gradients(attend: TreeAttention, q: Array, k: Array, v: Array) -> Sequence[Array]:
-        out, pull_back = jax.vjp(lambda *x: attend(*x, jnp.asarray(ends), block), q, k, v)
-        return out, *pull_back(q[:, ::-1])
+    inputs = random_heads(arch, dtype, ends.shape, ends.shape)
 
     def plain(q: Array, k: Array, v: Array, ends: Array, block: int) -> Array:
         return jax.nn.dot_product_attention(q, k, v, mask=attention.tree_mask(ends)[:, None])
 
-    runs = (functools.partial(with_gradients, each) for each in (kernel, plain))
-    return check("train.attention", *runs, inputs)
+    def with_gradients(attend: TreeAttention) -> Callable[..., Sequence[Array]]:
+        def run(q: Array, k: Array, v: Array) -> Sequence[Array]:
+            out, pull_back = jax.vjp(
+                lambda q, k, v: attend(q, k, v, jnp.array(ends), block), q, k, v
+            )
+            return out, *pull_back(q[:, ::-1])
+
+        return run
+
+    return check("train.attention", with_gradients(kernel), with_gradients(plain), inputs)
 
 
 def random_heads(

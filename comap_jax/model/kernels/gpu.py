@@ -36,12 +36,13 @@ def prefix_attention(q: Queries, k: Keys, v: Keys, depths: Int[Array, "rows toke
     sharing = q.shape[2] // k.shape[2]
     if folded := q.shape[1] * sharing <= _QUERY_TILE:
         depths = jnp.repeat(depths, sharing, axis=1)
+    seen = jnp.maximum(depths, 0)
     out = _fused(
         group(q, k.shape[2]).swapaxes(1, 2) if folded else q,
         k,
         v,
-        mask=(jnp.arange(k.shape[1]) <= jnp.maximum(depths, 0)[..., None])[:, None],
+        mask=(jnp.arange(k.shape[1]) <= seen[..., None])[:, None],
         query_seq_lengths=(depths >= 0).sum(1),
-        key_value_seq_lengths=depths.max(1) + 1,
+        key_value_seq_lengths=seen.max(1) + 1,  # Only cuDNN 9.25 and later take a row of no keys.
     )
     return ungroup(out.swapaxes(1, 2), like=q) if folded else out
