@@ -18,6 +18,7 @@ ENVIRONMENTS = {
     "agentgym": ("comap_jax.envs.agentgym.environment", "connect"),
     "sokoban": ("comap_jax.envs.puzzles.sokoban", "Sokoban"),
     "frozenlake": ("comap_jax.envs.puzzles.frozenlake", "FrozenLake"),
+    "plancraft": ("comap_jax.envs.plancraft.environment", "PlanCraft"),
 }
 
 

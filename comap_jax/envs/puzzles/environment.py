@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from comap_jax.envs.base import Environment, Played
+from comap_jax.envs.options import whole_number
 from comap_jax.envs.puzzles import files
 from comap_jax.envs.puzzles.board import MOVES, Board, Legend
 from comap_jax.envs.puzzles.game import is_over
@@ -138,14 +139,6 @@ class Puzzle(Environment):
             raise ValueError("it is over before the first move")
         self._check_pieces(board)
         return board
-
-
-def whole_number(option: str, value: object, least: int, most: int) -> int:
-    if type(value) is not int or not least <= value <= most:
-        raise UserError(
-            f"The option {option} must be a whole number from {least} to {most}, not {value!r}."
-        )
-    return value
 
 
 def move_range(least: int | None, most: int | None, usual: tuple[int, int]) -> tuple[int, int]:

@@ -8,8 +8,9 @@ from typing import Self
 import numpy as np
 
 from comap_jax.envs.base import Outcome
+from comap_jax.envs.options import whole_number
 from comap_jax.envs.puzzles.board import MOVES, Board, Cell, Legend, each
-from comap_jax.envs.puzzles.environment import Puzzle, move_range, whole_number
+from comap_jax.envs.puzzles.environment import Puzzle, move_range
 from comap_jax.envs.puzzles.game import PuzzleGame, is_over
 from comap_jax.envs.puzzles.generator import Recipe
 from comap_jax.errors import UserError

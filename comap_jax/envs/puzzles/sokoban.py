@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from comap_jax.envs.options import whole_number
 from comap_jax.envs.puzzles.board import Board, Cell, Legend
-from comap_jax.envs.puzzles.environment import Puzzle, move_range, whole_number
+from comap_jax.envs.puzzles.environment import Puzzle, move_range
 from comap_jax.envs.puzzles.game import PuzzleGame
 from comap_jax.envs.puzzles.generator import Recipe
 
