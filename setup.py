@@ -10,8 +10,9 @@ SCIENCEWORLD = "scienceworld==1.2.3"  # Its simulator is driven below its public
 DATA = ["array-record", "tensorflow-datasets>=4.9.10"]
 WEBSHOP = ["nltk", "rapidfuzz>=3", "regex"]
 ONNX = "onnxruntime>=1.19"
-TESTED = [GCSFS, ONNX, SCIENCEWORLD, *DATA, *WEBSHOP]
-ORACLES = ["gguf", "gymnasium", "peft", "torch"]
+WEBSOCKETS = "websockets>=15"
+TESTED = [GCSFS, ONNX, SCIENCEWORLD, WEBSOCKETS, *DATA, *WEBSHOP]
+ORACLES = ["bm25s", "gguf", "gymnasium", "peft", "textarena", "torch"]
 USERS = ["ipykernel", "nbclient", "playwright"]  # They run the notebooks, and drive a browser.
 
 setup(
@@ -67,6 +68,9 @@ setup(
         "scienceworld": [SCIENCEWORLD],
         "toolbench": [],
         "agentgym": [],
+        "plancraft": ["plancraft==0.4.9"],  # Only its data is read, so `--no-deps` will do.
+        "gym": ["gymnasium", "textarena"],  # GEM pins old versions of msgspec and nltk.
+        "openenv": [WEBSOCKETS],
         "data": DATA,
         "webshop": WEBSHOP,
         "webshop-tagger": [*WEBSHOP, "spacy>=3.8"],

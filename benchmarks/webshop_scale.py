@@ -25,7 +25,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from comap_jax.envs.webshop import actions, bm25, cache, files
+from comap_jax.envs import bm25
+from comap_jax.envs.webshop import actions, cache, files
 from comap_jax.envs.webshop.catalogue import MAX_HITS
 from comap_jax.envs.webshop.environment import WebShop
 

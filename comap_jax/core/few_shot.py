@@ -98,7 +98,7 @@ class FewShotMethod(Method):
         h, settings = self.harness, self.config.prompting
         size = max(settings.pool, settings.examples) if settings.examples else 0
         seed = seed_of(self.config.seed, "examples")  # The same ones, whatever the stage's name.
-        if self.config.data.demonstrations == "expert" and size:
+        if self.config.data.demonstrations == "expert" and size and h.env.has_expert:
             tasks, limit = h.env.tasks("train"), max(h.max_steps, h.env.max_steps)
             draws = draw_tasks(tasks, min(size, len(tasks)), seed)
             play = functools.partial(worked_examples.by_expert, max_steps=limit)

@@ -27,6 +27,8 @@ def step_limit(config: Config, env: Environment) -> int:
 
 def expert_demonstrations(config: Config, env: Environment) -> list[Episode]:
     """Plays `data.episodes` training tasks. The same config gives the same episodes."""
+    if not env.has_expert:  # Only a run that learns nothing comes here without one.
+        return []
     require_expert(config, env)
     data, limit = config.data, step_limit(config, env)
     draws = draw_tasks(env.tasks("train"), data.episodes, seed_of(config.seed, "demonstrations"))

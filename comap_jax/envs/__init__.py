@@ -19,6 +19,11 @@ ENVIRONMENTS = {
     "sokoban": ("comap_jax.envs.puzzles.sokoban", "Sokoban"),
     "frozenlake": ("comap_jax.envs.puzzles.frozenlake", "FrozenLake"),
     "plancraft": ("comap_jax.envs.plancraft.environment", "PlanCraft"),
+    "gym": ("comap_jax.envs.gym.environment", "load"),
+    "openenv": ("comap_jax.envs.gym.openenv", "OpenEnv"),
+    "intercode_sql": ("comap_jax.envs.intercode_sql.environment", "InterCodeSql"),
+    "tau_bench": ("comap_jax.envs.tau_bench.environment", "TauBench"),
+    "search_qa": ("comap_jax.envs.search_qa.environment", "load"),
 }
 
 

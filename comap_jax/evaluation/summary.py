@@ -18,6 +18,7 @@ NO_EXAMPLE = "Reflection changed no action in the evaluated episodes."
 OWN_FIGURE = "See the environment's page in the manual."
 _LONGEST_LIST = 600
 _OWN = "The environment's own"
+DO_NOTHING = "do_nothing_success_rate"
 STREAM = (
     "Each task has one attempt, with what was learned from the rewards of the split's earlier "
     "tasks. Success is the mean over that stream, which starts from an empty memory."
@@ -50,6 +51,7 @@ COLUMNS = {
         Column("real_steps", "Real steps", "{:,}", "Steps of training so far, forks included."),
         Column("success_rate", "Success", "{:.1%}", "Share of all tasks won, at the first try."),
         Column("success_ci95", "95% CI", "{0[0]:.1%}-{0[1]:.1%}", "Interval of the success rate."),
+        Column(DO_NOTHING, "Do nothing", "{:.1%}", "Share of tasks that ending at once wins."),
         Column("trials", "Trials", "{}", "Most trials of a task."),
         Column("best_of_n_success_rate", "Best of trials", "{:.1%}", "Share won in any trial."),
         Column(
@@ -124,7 +126,7 @@ def grouped(records: Iterable[Record], key: str) -> dict[str, list[Record]]:
 def tables(results: Record) -> Iterator[Table]:
     """The evaluations by split and stage, without the columns that no stage fills."""
     for split, records in grouped(results["evaluations"], "split").items():
-        records = [record | _own_figures(record) for record in records]
+        records = [r | _own_figures(r) | {DO_NOTHING: do_nothing(r)} for r in records]
         own = {key: Column(key, key, "{}", OWN_FIGURE) for r in records for key in _own_figures(r)}
         for group, columns in {**COLUMNS, _OWN: tuple(own.values())}.items():
             if filled := [c for c in columns if any(is_present(r.get(c.key)) for r in records)]:
@@ -138,8 +140,13 @@ def _own_figures(record: Record) -> dict[str, str]:
     return {
         name: f"{value:.3f}" if isinstance(value, float) else str(value)
         for name, value in (record.get("env", {}) | lost).items()
-        if is_present(value)
+        if is_present(value) and name != DO_NOTHING
     }
+
+
+def do_nothing(record: Record) -> float | None:
+    """The floor of a benchmark in which some tasks ask for nothing."""
+    return record.get("env", {}).get(DO_NOTHING)
 
 
 def remarks(results: Record) -> dict[str, str]:

@@ -20,6 +20,9 @@ def extras(config: Config) -> list[str]:
     needed = {
         "alfworld": env.name == "alfworld" and env.engine == "official",
         "data": config.data.demonstrations != "expert" and _may_be_dataset(config),
+        "gym": env.name == "gym",
+        "openenv": env.name == "openenv",
+        "plancraft": env.name == "plancraft" and not env.data_dir,
         "scienceworld": env.name == "scienceworld",
         "webshop": env.name == "webshop" or (env.name, env.game) == ("agentgym", "webshop"),
     }

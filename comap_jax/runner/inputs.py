@@ -54,7 +54,8 @@ def for_training(config: Config) -> Iterator[Environment]:
     is_taught = learns_demonstrations(config) or method.uses_demonstrations(config)
     splits = [*config.eval.splits, *(("tuning", "train") if is_taught else ())]
     with contextlib.closing(open_env(config, splits)) as env:
-        if is_taught and config.data.demonstrations == "expert":
+        needs_expert = is_taught and config.data.demonstrations == "expert"
+        if needs_expert and (env.has_expert or not _stays_random(config)):
             require_expert(config, env)
         method.validate(config, env)
         yield env
@@ -130,6 +131,12 @@ def env_options(settings: EnvConfig) -> dict[str, object]:
         ):  # Those two are not passed on.
             raise UserError(f"env.options cannot hold {key!r}: set it with --config.env.{key}.")
     return options | further
+
+
+def _stays_random(config: Config) -> bool:
+    """Such weights can use no demonstration. With no expert, their vocabulary is bytes."""
+    is_new = config.model.from_scratch and not config.init_from
+    return is_new and not method_of(config).trained_roles(config)
 
 
 def _digest(parts: Iterable[bytes]) -> str:

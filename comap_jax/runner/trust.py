@@ -15,6 +15,7 @@ import msgspec
 import platformdirs
 
 from comap_jax import storage
+from comap_jax.envs.gym.makers import names_code
 from comap_jax.errors import UserError, printable
 from comap_jax.plugins import home
 
@@ -73,12 +74,12 @@ def _names(given: object, value: str) -> bool:
 
 
 def _uses(values: Mapping[str, Any]) -> Iterator[_Use]:
-    for section in "env", "method":
-        if ":" in (name := str(values.get(f"{section}.name"))):
-            folder = home(name, values.get(f"{section}.code_dir"))
-            settings = {f"{section}.name": name} | (
-                {f"{section}.code_dir": folder} if folder else {}
-            )
+    is_gym_code = values.get("env.name") == "gym" and names_code(str(values.get("env.game")))
+    for key in "env.game" if is_gym_code else "env.name", "method.name":
+        if ":" in (name := str(values.get(key))):
+            code_dir = f"{key.partition('.')[0]}.code_dir"
+            folder = home(name, values.get(code_dir))
+            settings = {key: name} | ({code_dir: folder} if folder else {})
             yield _Use(f"run {name} from {folder or 'the installed packages'}", settings)
     if values.get("env.name") == "webshop" and (options := values.get("env.options")):
         with contextlib.suppress(msgspec.DecodeError):  # The environment refuses those.

@@ -2,6 +2,7 @@
 
 import json
 import random
+import tarfile
 
 import pytest
 
@@ -91,3 +92,12 @@ def wander():
         return transcript
 
     return play
+
+
+@pytest.fixture(scope="session")
+def tau_bench_data(shared_data, tmp_path_factory):
+    """A data folder with both domains."""
+    folder = tmp_path_factory.mktemp("tau_bench")
+    with tarfile.open(shared_data / "tau_bench" / "tau_bench_data.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder

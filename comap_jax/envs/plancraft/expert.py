@@ -49,8 +49,7 @@ def _put_away(book: RecipeBook, inventory: Inventory, source: int) -> Transfer:
 
 def _room(book: RecipeBook, inventory: Inventory, item: str, quantity: int) -> int:
     """Returns a stack that the items can join, or else the first empty slot, or else the last."""
-    for slot, stack in inventory.items():
-        if slot in STORAGE and stack.item == item:
-            if stack.quantity + quantity <= book.stack_sizes[item]:
-                return slot
+    for slot, (held, count) in inventory.items():
+        if slot in STORAGE and held == item and count + quantity <= book.stack_sizes[item]:
+            return slot
     return next((slot for slot in STORAGE if slot not in inventory), STORAGE[-1])

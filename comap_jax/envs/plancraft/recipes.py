@@ -80,7 +80,9 @@ class RecipeBook:
                     if symbol != " "
                 }
                 recipe = Recipe(*_result(entry), "shaped", (*placed.values(),), (*placed,))
-                for y, x in itertools.product(*(range(_SIDE + 1 - len(n)) for n in (rows, rows[0]))):
+                for y, x in itertools.product(
+                    *(range(_SIDE + 1 - len(n)) for n in (rows, rows[0]))
+                ):
                     self._shaped[tuple(cell + _SIDE * y + x for cell in placed)].append(recipe)
             case _:  # Stonecutters and the like are not part of the game.
                 return

@@ -13,7 +13,8 @@ import tqdm
 from scipy import sparse
 
 from comap_jax import storage
-from comap_jax.envs.webshop import analysis, bm25
+from comap_jax.envs import bm25
+from comap_jax.envs.webshop import analysis
 from comap_jax.envs.webshop.products import read_products
 from comap_jax.errors import UserError, is_bad_path
 

@@ -17,7 +17,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
-from comap_jax.envs.webshop import analysis, bm25, cache
+from comap_jax.envs import bm25
+from comap_jax.envs.webshop import analysis, cache
 from comap_jax.envs.webshop.files import whole
 from comap_jax.envs.webshop.products import Product
 from comap_jax.errors import UserError

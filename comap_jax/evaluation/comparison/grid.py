@@ -12,7 +12,7 @@ from comap_jax.evaluation.comparison import fairness, intervals
 from comap_jax.evaluation.comparison.intervals import Estimate, Outcomes
 from comap_jax.evaluation.comparison.rows import Row, name_rows
 from comap_jax.evaluation.comparison.runs import Found, Played, Run
-from comap_jax.evaluation.summary import is_present
+from comap_jax.evaluation.summary import do_nothing, is_present
 from comap_jax.schema import MethodConfig
 
 MAX_ROWS, MAX_COLUMNS = 100, 48
@@ -65,6 +65,11 @@ class Column:
     max_steps: int
     success_means: str
     cells: dict[Row, Cell]
+
+    @property
+    def do_nothing(self) -> float | None:
+        """All of its runs played the same tasks, so any of them tells this floor."""
+        return do_nothing(next(iter(self.cells.values())).runs[0].evaluations[self.split].record)
 
 
 class Comparison(NamedTuple):

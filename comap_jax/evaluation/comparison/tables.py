@@ -21,6 +21,7 @@ INTERVALS = (
     "say nothing of other seeds. A difference is in points, and is paired on the same tasks. "
     "No interval is corrected for the number of comparisons."
 )
+_DO_NOTHING = "do nothing"
 _COSTS = {
     "prompt_tokens": ("Prompt", "tokens"),
     "generated_tokens": ("Generated", "tokens"),
@@ -93,6 +94,9 @@ def _overview(comparison: Comparison) -> Table:
                 best[heading] = _number(cell.best_of_n.mean, 100)
         if cells := [cell for cell, _ in cells_of(row, comparison.columns)]:
             entries[row.label] |= _spent(cells)
+    for column in (column for column in comparison.columns if column.do_nothing is not None):
+        floors = entries.setdefault(_DO_NOTHING, {})
+        floors[column.env, column.split] = _number(column.do_nothing, 100)
     headings += _spent([])
     meanings = dict.fromkeys(f"{c.env}: {c.success_means}" for c in comparison.columns)
     title = f"Success in percent, as the mean over seeds. It means, on {'; on '.join(meanings)}"
@@ -114,6 +118,8 @@ def _details(column: Column) -> Table:
         }
         if cell.best_of_n is not None:
             entries[_best_of_n(row, cell)] = _success(cell, cell.best_of_n)
+    if column.do_nothing is not None:
+        entries[_DO_NOTHING] = {("Success", "(%)"): _number(column.do_nothing, 100)}
     title = (
         f"{column.env} {column.split}: {column.tasks:,} tasks of at most {column.max_steps} steps. "
         f"Success: {column.success_means}"

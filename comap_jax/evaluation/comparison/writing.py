@@ -119,6 +119,7 @@ def _record(row: Row, column: Column, cell: Cell) -> Record:
         "seeds": " ".join(str(run.seed) for run in cell.runs),
         "interval_over": "tasks and seeds" if len(cell.runs) > 1 else "tasks",
         **_with_ends("success", cell.success),
+        "do_nothing_success": column.do_nothing,
         "mean_reward": cell.reward,
         **cell.own,
         "trials": cell.trials,
