@@ -8,6 +8,7 @@ from benchmarks.study.records import Row
 from comap_jax.configs.sweeps import (
     alfworld_search_study,
     alfworld_study,
+    plancraft_study,
     sokoban_8x8_study,
     sokoban_study,
 )
@@ -21,6 +22,7 @@ _STUDIES = {
     "sokoban_8x8": (sokoban_8x8_study, ["test"], "comap_search"),
     "alfworld": (alfworld_study, ["valid_seen", "valid_unseen"], "comap"),
     "alfworld_search": (alfworld_search_study, ["valid_seen", "valid_unseen"], "comap_search"),
+    "plancraft": (plancraft_study, ["test"], "comap_search"),
 }
 """Each has its sweep, its reported splits, and the row that the others are held against."""
 

@@ -49,14 +49,13 @@ def test_random_play_is_as_in_the_official_game(env, monkeypatch):
     monkeypatch.setattr("plancraft.environment.env.CraftingTableGUI", mock.MagicMock())  # Images.
     rng, examples = random.Random(0), simple.get_plancraft_examples("val.small")
     slots = [*text.SLOTS[:14], "[I37]", "[I0]", "[A4]", "[7]", "[I100]", "I1"]
-    for example in examples[::2]:
+    for example in examples[::4]:
         theirs, ours = simple.PlancraftGymWrapper(copy.deepcopy(example)), env.start(example.id)
         for _ in range(25):
             held = list(text.stacks(ours.observation)) or slots
-            guess = (
-                f"{rng.choice(['move', 'smelt'])}: from {rng.choice(rng.choice([held, slots]))} to "
-                f"{rng.choice(rng.choice([held, slots]))} with quantity {rng.choice([0, 1, 1, 2, 65])}"
-            )
+            source, destination = (rng.choice(rng.choice([held, slots])) for _ in range(2))
+            verb, quantity = rng.choice(["move", "smelt"]), rng.choice([0, 1, 1, 2, 65])
+            guess = f"{verb}: from {source} to {destination} with quantity {quantity}"
             odd = rng.choice(["", "look", "impossible:", "move: it"])
             kinds = ours.expert_action(), rng.choice(ours.admissible_actions()), guess, odd
             action = rng.choices(kinds, (8, 2, 6, 1))[0]

@@ -35,8 +35,8 @@ class TestConformance(Conformance):
     pass
 
 
-def test_answers_are_normalised_as_in_transformers():
-    from transformers.data.metrics.squad_metrics import normalize_answer
+def test_answers_are_normalised_as_by_gems_squad_scorer():
+    normalize_answer = pytest.importorskip("gem.utils.qa_em", exc_type=ImportError).normalize_answer
 
     rng, parts = random.Random(0), ["The", "a", "an", "theatre", "É", " ", " ", "\t", *"-.,'_’1"]  # noqa: RUF001
     for text in ("".join(rng.choices(parts, k=8)) for _ in range(500)):

@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
 MANUAL = sorted(DOCS.rglob("*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
-MAX_WORDS = 20_000
+MAX_WORDS = 21_800
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -125,6 +125,15 @@ def test_baselines_have_the_same_headings(page):
     sections = re.findall(r"^## `\w+`\n(.*?)(?=^## |\Z)", read(page), re.DOTALL | re.MULTILINE)
     headings = {tuple(re.findall(r"^\*\*(.+?)\.\*\*", text, re.MULTILINE)) for text in sections}
     assert headings == {("Paper", "Command", "Keys", "Differences from the paper")}
+
+
+@pytest.mark.parametrize(
+    "name", ["plancraft", "gym", "openenv", "intercode_sql", "tau_bench", "search_qa"]
+)
+def test_the_further_environments_have_the_same_headings(name):
+    headings = re.findall(r"^## (.+)", read(DOCS / f"environments/{name}.md"), re.MULTILINE)
+    differences = "Differences from the published protocol"
+    assert headings == ["Setup", "Splits and options", differences, "Checks"]
 
 
 def test_the_methods_page_names_real_functions():

@@ -33,14 +33,15 @@ def search_direct_flight(db: Database, origin: str, destination: str, date: str)
 def search_onestop_flight(
     db: Database, origin: str, destination: str, date: str
 ) -> list[list[Record]]:
-    """Times are compared as text, and the next day has no leading zero, as in the benchmark."""
+    """As in the benchmark, times compare as text, and a second leg shows the first day's fares."""
     found = []
     for first in _departures(db, origin, date):
         arrival = first["scheduled_arrival_time_est"]
         then = f"2024-05-{int(date[-2:]) + 1}" if "+1" in arrival else date
         for second in search_direct_flight(db, first["destination"], destination, then):
             if arrival <= second["scheduled_departure_time_est"]:
-                found.append([first | {"date": date}, second | {"date": then}])
+                onward = _on(db.get("flights", second["flight_number"]), date)
+                found.append([first | {"date": date}, onward | {"date": then}])
     return found
 
 
@@ -143,9 +144,13 @@ def send_certificate(db: Database, user_id: str, amount: float) -> str:
 
 def _departures(db: Database, origin: str, date: str) -> Iterator[Record]:
     for _, flight in db.scan("flights"):
-        day = flight["dates"].get(date, {})
-        if flight["origin"] == origin and day.get("status") == "available":
-            yield {key: value for key, value in flight.items() if key != "dates"} | day
+        if flight["origin"] == origin and _on(flight, date).get("status") == "available":
+            yield _on(flight, date)
+
+
+def _on(flight: Record, date: str) -> Record:
+    schedule = {key: value for key, value in flight.items() if key != "dates"}
+    return schedule | flight["dates"].get(date, {})
 
 
 def _priced(db: Database, leg: Record, cabin: str, seats: int) -> Record:
