@@ -47,9 +47,9 @@ def merge(*layers: Layer) -> dict[str, Any]:
     for layer in layers:
         values = dict(layer.values if isinstance(layer, Config) else flatten(layer))
         for section in "env", "method":
-            name, folder = str(values.get(f"{section}.name")), values.get(f"{section}.code_dir")
-            if ":" in name and not folder:
-                values[f"{section}.code_dir"] = plugins.home(name)
+            naming = plugins.naming_key(values, section)
+            if naming and not values.get(f"{section}.code_dir"):
+                values[f"{section}.code_dir"] = plugins.home(str(values[naming]))
         earlier = str(merged.get("method.name"))
         if ":" in earlier and values.get("method.name", earlier) != earlier:
             merged = {key: value for key, value in merged.items() if key in _built_in_keys()}

@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,16 @@ def place(error: BaseException) -> str:
     theirs = [frame for frame in frames if not frame.filename.startswith(_PLUMBING)]
     lines = [frame.lineno for frame in theirs if frame.filename == theirs[0].filename]
     return f" ({theirs[0].filename}, line {lines[-1]})" if theirs else ""
+
+
+def naming_key(values: Mapping[str, Any], section: str) -> str | None:
+    """Returns the key by which a config's `env` or `method` names a module, if it does."""
+    key = f"{section}.name"
+    if section == "env" and values.get(key) in ("gym", None):
+        key = "env.game"
+        if str(values.get(key)).startswith(("gem:", "textarena:")):  # These are only looked up.
+            return None
+    return key if ":" in str(values.get(key)) else None
 
 
 def home(name: str, code_dir: str | Path | None = None) -> str | None:

@@ -14,6 +14,7 @@ def get_config() -> ConfigDict:
     config.prompt.update(max_action_tokens=4, max_reflection_tokens=4)
 
     config.optimizer.update(name="muon", schedule="trapezoid", weight_decay=0.05)
+    config.warm_start.update(joint=True, state_weight=0.2)
     config.warm_start.policy.update(epochs=1, batch_size=24, learning_rate=0.005)
     config.rl.update(rounds=1, iterations=4, tasks=16, group=5, batch_size=96, learning_rate=0.0002)
     config.role_agent.analysis = "rule"  # So small a model cannot write one.

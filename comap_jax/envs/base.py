@@ -86,6 +86,8 @@ class Environment(abc.ABC):
     name: str
     splits: tuple[str, ...]
     """Always holds `train`, and `tuning`, whose tasks are held out of `train`."""
+    streams: tuple[str, ...] = ()
+    """The splits whose order counts: a method that learns as it plays does not shuffle them."""
     max_steps: int
     """The benchmark's usual step limit."""
     instruction: str

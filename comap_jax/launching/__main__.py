@@ -20,6 +20,7 @@ from comap_jax import main as command_line
 from comap_jax.errors import UserError
 from comap_jax.launching import files, software
 from comap_jax.openai_client import checked_url
+from comap_jax.plugins import naming_key
 from comap_jax.runner.trust import ADDRESSES
 from comap_jax.schema import Config
 from comap_jax.workdir import Workdir
@@ -37,8 +38,8 @@ def assignments(hosts: str, checkout: Path, arguments: Sequence[str]) -> str:
         for key in filter(lambda key: _is_loopback(config.values[key]), addresses):
             raise UserError(f"{key} names this machine, which the hosts will take for themselves.")
         if is_stored:  # New hosts have no record that the user has named these.
-            names = {key: config.values[key] for key in ("env.name", "method.name")}
-            own = {key: name for key, name in names.items() if ":" in name}
+            keys = (naming_key(config.values, section) for section in ("env", "method"))
+            own = {key: config.values[key] for key in keys if key}
             delivery.settings.update(addresses | own)
     packages = [package for extra, package in software.DEBIAN_PACKAGES.items() if extra in extras]
     values = {

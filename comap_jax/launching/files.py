@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from comap_jax.errors import UserError
 from comap_jax.model.names import local_folder
-from comap_jax.plugins import home
+from comap_jax.plugins import home, naming_key
 from comap_jax.runner.inputs import env_options
 from comap_jax.schema import Config, Key
 from comap_jax.storage import gcs
@@ -33,7 +33,8 @@ class Delivery(NamedTuple):
 def named(config: Config) -> dict[str, Path]:
     """Returns the paths that the run reads, by their keys."""
     env = config.env
-    if not env.data_dir and (env.name in ("webshop", "toolbench") or env.scheme == "eto"):
+    needs_files = env.name in ("webshop", "toolbench", "intercode_sql", "tau_bench")
+    if not env.data_dir and (needs_files or env.scheme == "eto"):
         raise UserError(f"{env.name} needs its files. Name their folder in env.data_dir.")
     paths = {
         name: _folder(value) if "hub" in key.marks else value
@@ -99,10 +100,10 @@ def _may_move(key: Key | None) -> bool:
 
 def _code_folder(config: Config, section: str, checkout: Path, mounted: bool) -> dict[str, str]:
     """Refuses a user's environment or method whose module the hosts will not have."""
-    name = config.values[f"{section}.name"]
-    module, is_own, _ = name.partition(":")
-    if not is_own or module.startswith("comap_jax."):
+    key = naming_key(config.values, section)
+    if not key or (name := config.values[key]).startswith("comap_jax."):
         return {}
+    module = name.partition(":")[0]
     folder = home(name, config.values[f"{section}.code_dir"])
     if folder and Path(folder, *module.split(".")).is_relative_to(checkout / "configs"):
         return {f"{section}.code_dir": os.path.relpath(folder, checkout)}

@@ -15,9 +15,8 @@ import msgspec
 import platformdirs
 
 from comap_jax import storage
-from comap_jax.envs.gym.makers import names_code
 from comap_jax.errors import UserError, printable
-from comap_jax.plugins import home
+from comap_jax.plugins import home, naming_key
 
 ADDRESSES = "model.url", "env.url", "env.simulator_url", "env.judge_url"
 
@@ -74,10 +73,9 @@ def _names(given: object, value: str) -> bool:
 
 
 def _uses(values: Mapping[str, Any]) -> Iterator[_Use]:
-    is_gym_code = values.get("env.name") == "gym" and names_code(str(values.get("env.game")))
-    for key in "env.game" if is_gym_code else "env.name", "method.name":
-        if ":" in (name := str(values.get(key))):
-            code_dir = f"{key.partition('.')[0]}.code_dir"
+    for section in "env", "method":
+        if key := naming_key(values, section):
+            name, code_dir = str(values[key]), f"{section}.code_dir"
             folder = home(name, values.get(code_dir))
             settings = {key: name} | ({code_dir: folder} if folder else {})
             yield _Use(f"run {name} from {folder or 'the installed packages'}", settings)

@@ -11,7 +11,7 @@ import pytest
 
 from comap_jax.envs import make_env
 from comap_jax.envs.tau_bench.customer import STOP
-from comap_jax.errors import UserError
+from comap_jax.errors import SURROGATE, UserError
 from tests.envs.conformance import Conformance
 from tests.runs import lines
 from tests.servers import ScriptedChat
@@ -101,9 +101,8 @@ def test_odd_arguments_are_errors_that_change_nothing(env):
         arguments = action.kwargs | {rng.choice([*action.kwargs, "db"]): rng.choice(odd)}
         fork = game.fork()
         seen = fork.step(f"{action.name} {json.dumps(arguments)}").observation
-        assert seen.encode() is not None and not (
-            env.is_rejection(seen) and fork.database.changes()
-        )
+        assert not SURROGATE.search(seen)
+        assert not (env.is_rejection(seen) and fork.database.changes())
     assert not game.database.changes()
 
 

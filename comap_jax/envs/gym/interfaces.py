@@ -28,7 +28,8 @@ class Gymnasium:
 
     def step(self, action: str) -> Step:
         given: str | int = action
-        if type(space := getattr(self.theirs, "action_space", None)).__name__ == "Discrete":
+        space: Any = getattr(self.theirs, "action_space", None)
+        if type(space).__name__ == "Discrete":
             numbers = range(space.start, space.start + space.n)
             if action not in map(str, numbers):
                 return (

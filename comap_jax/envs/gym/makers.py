@@ -22,11 +22,6 @@ _GEM_OFFLINE = "game:", "rg:"
 _HOSTED = "GuessWho", "TwentyQuestions"
 
 
-def names_code(game: str) -> bool:
-    """Whether it names a module to import, as a factory does and Gymnasium's `module:ID`."""
-    return ":" in game and not game.startswith(("gem:", "textarena:"))
-
-
 def maker(game: str, code_dir: str | Path | None) -> Callable[..., Any]:
     library, _, name = game.partition(":")
     if library == "gem":

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import re
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +21,6 @@ _WHERE = (
     "intercode_sql needs env.data_dir: a folder with ic_spider_dev.json and ic_spider_dbs.sql. "
     "They are in data/sql/spider of https://github.com/princeton-nlp/intercode."
 )
-_ROW = re.compile(r"\((.*?),?\)(?=, \(|\]|\Z)")
 
 
 class _Question(msgspec.Struct):
@@ -109,7 +107,8 @@ class InterCodeSql(Environment):
         """Each row is one."""
         if self.is_rejection(observation):
             return REJECTED
-        return frozenset(["no rows"] if observation == "[]" else _ROW.findall(observation[:20_000]))
+        rows = observation.split("), (") if observation.startswith("[") else ()
+        return frozenset(row.strip("[](),") or "no rows" for row in rows)
 
     def echo(self, observation: str, action: str) -> str:
         return observation if action == SUBMIT else "[]"

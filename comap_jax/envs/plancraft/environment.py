@@ -46,6 +46,7 @@ class PlanCraft(Environment):
     """
 
     name = "plancraft"
+    streams = ("proplay",)
     max_steps = 30
     success_means = "the target was crafted, or an impossible task was called so"
     shows_effects = True

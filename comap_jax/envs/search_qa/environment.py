@@ -126,8 +126,8 @@ class Generated(SearchQa):
     def _setting(self, task: str) -> tuple[Question, Index]:
         split, number = task.split("/")
         which, place = divmod(int(number), world.QUESTIONS)
-        index, questions = world.generate(f"{self._seed}/{split}/{which}")
-        return questions[place], index
+        corpus, questions = world.generate(f"{self._seed}/{split}/{which}")
+        return questions[place], corpus
 
 
 class _Line(msgspec.Struct):
@@ -172,7 +172,8 @@ class FromFiles(SearchQa):
         self._fingerprint = _digest([self._questions, passages])
 
     def check(self, split: str) -> None:
-        self._corpus.search(self._questions[self.tasks(split)[0]].text, 1)
+        for task in self.tasks(split)[:1]:
+            self._corpus.search(self._questions[task].text, 1)
 
     def fingerprint(self) -> str:
         return self._fingerprint

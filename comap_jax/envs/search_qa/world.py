@@ -17,7 +17,7 @@ QUESTIONS = 2 * _PEOPLE + _TOWNS
 class World(NamedTuple):
     """Its passages, and `QUESTIONS` questions of one hop or two."""
 
-    index: Index
+    corpus: Index
     questions: list[Question]
 
 

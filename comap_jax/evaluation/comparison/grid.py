@@ -20,6 +20,7 @@ OWN_FIGURES = {
     "sopr": ("SoPR", 100),
     "score": ("Score", 1),
     "macro_score": ("Macro score", 1),
+    **{f"pass^{k}": (f"pass^{k}", 100) for k in (2, 3, 4)},
 }
 """The benchmarks' own measures in a record's `env`: a title, and the factor to points of 100."""
 TRAINING_COSTS = (

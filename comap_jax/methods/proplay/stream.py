@@ -81,7 +81,8 @@ class ProPlay(FewShotMethod):
     ) -> tuple[Record, list[Episode]]:
         """The episodes are in the order in which they were played."""
         h, stream = self.harness, _Stream(self.programs(), params, split)
-        order = random.Random(h.seed("order", split)).sample(tasks, len(tasks))
+        shuffled = random.Random(h.seed("order", split)).sample(tasks, len(tasks))
+        order = tasks if split in h.env.streams else shuffled
         memory, kept = stream.programs.memory, -math.inf
         with tqdm.tqdm(total=len(order), desc=f"{h.stage}: {split}", unit=" tasks") as bar:
             for size in stream.batches(order):

@@ -69,6 +69,13 @@ def test_the_graph_grows_and_changes_later_plans():
     assert asked_for("induction", asked)[-1].count("Task: ") == 4
 
 
+def test_a_benchmarks_own_stream_keeps_its_order():
+    env = kitchen.Kitchen()
+    env.streams = ("tuning",)
+    for tasks in TASKS, TASKS[::-1]:
+        assert column(build(env=env).evaluate({}, "tuning", tasks)[0], "task") == tasks
+
+
 def test_no_split_learns_from_another_and_the_order_follows_the_seed():
     built = build()
     first, again = (built.evaluate({}, split, TASKS)[0] for split in ("tuning", "test"))
