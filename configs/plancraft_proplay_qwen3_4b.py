@@ -11,5 +11,6 @@ def get_config() -> ConfigDict:
     config.prompt.update(thoughts=True, context_length=8192, max_observation_tokens=512)
     config.prompt.max_action_tokens = 192
     config.prompting.example_tokens = 2048
+    config.train.row_length = 8192
     config.eval.splits = ("proplay",)
     return config

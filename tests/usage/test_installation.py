@@ -24,7 +24,7 @@ def test_help_lists_every_mode_and_config_without_importing_jax(tmp_path):
 
 def test_each_accelerator_and_benchmark_has_an_extra():
     extras = importlib.metadata.metadata("comap_jax").get_all("Provides-Extra")
-    built_in = {"household", "sokoban", "frozenlake"}
+    built_in = {"household", "sokoban", "frozenlake", "intercode_sql", "tau_bench", "search_qa"}
     assert {"cuda", "tpu", *ENVIRONMENTS} - set(extras) == built_in
 
 
