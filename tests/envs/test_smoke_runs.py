@@ -1,4 +1,4 @@
-"""`--config=smoke` on the further benchmarks: `comap` with an expert, and else `react`."""
+"""`--config=smoke` on the further benchmarks. Each run compiles anew, so most only prompt."""
 
 import csv
 
@@ -9,7 +9,7 @@ from tests.envs.openenv_server import serving
 from tests.runs import results
 
 pytestmark = pytest.mark.slow
-LESS = {"data.episodes": 24, "rounds.count": 1, "env.max_steps": 4, "eval.watch": False}
+LESS = {"data.episodes": 24, "env.max_steps": 4, "eval.watch": False}
 LESS |= {"rl.rounds": 1, "rl.iterations": 1}
 
 
@@ -24,8 +24,8 @@ def smoke(workdir, name, method, **more):
 
 
 def test_intercode_sql(tmp_path, shared_data):
-    last = smoke(tmp_path, "intercode_sql", "comap", data_dir=shared_data / "intercode_sql")
-    assert last["stage"] == "round_1"
+    last = smoke(tmp_path, "intercode_sql", "react", data_dir=shared_data / "intercode_sql")
+    assert last["stage"] == "prompting"
 
 
 def test_role_agent_on_search_qa(tmp_path):
