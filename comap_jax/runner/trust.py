@@ -16,7 +16,7 @@ import platformdirs
 
 from comap_jax import storage
 from comap_jax.errors import UserError, printable
-from comap_jax.plugins import home
+from comap_jax.plugins import home, naming_key
 
 ADDRESSES = "model.url", "env.url", "env.simulator_url", "env.judge_url"
 
@@ -74,11 +74,10 @@ def _names(given: object, value: str) -> bool:
 
 def _uses(values: Mapping[str, Any]) -> Iterator[_Use]:
     for section in "env", "method":
-        if ":" in (name := str(values.get(f"{section}.name"))):
-            folder = home(name, values.get(f"{section}.code_dir"))
-            settings = {f"{section}.name": name} | (
-                {f"{section}.code_dir": folder} if folder else {}
-            )
+        if key := naming_key(values, section):
+            name, code_dir = str(values[key]), f"{section}.code_dir"
+            folder = home(name, values.get(code_dir))
+            settings = {key: name} | ({code_dir: folder} if folder else {})
             yield _Use(f"run {name} from {folder or 'the installed packages'}", settings)
     if values.get("env.name") == "webshop" and (options := values.get("env.options")):
         with contextlib.suppress(msgspec.DecodeError):  # The environment refuses those.
