@@ -7,6 +7,9 @@ TORCH := torch==2.13.0
 TUNIX := google-tunix==0.1.7
 LLAMA_CPP := llama.cpp=9222=cpu*
 GGML_SOURCE := llama-cpp-python==0.3.24
+# Real games that tests play beside ours. They pin old versions, so their needs are named here.
+GAMES := gem-llm==0.1.0 openenv==0.10.0 plancraft==0.4.9
+GAMES_NEED := fastapi 'fastmcp>=3,<4' loguru pydantic-settings reasoning-gym==0.1.23 uvicorn
 # What a machine with JAX, Flax, Optax, Orbax, transformers, PyTorch and peft may still lack.
 SMALL_PACKAGES := backports.zstd chex importlib_resources isal jaxtyping ml-collections msgspec \
 	platformdirs pooch tensorboardX toolz wadler-lindig xopen zlib-ng
@@ -62,7 +65,8 @@ $(BIN)/pip:
 	touch $@
 
 .venv/test.stamp: setup.py | $(BIN)/pip
-	$(BIN)/pip install -e '.[test]' $(TORCH)
+	$(BIN)/pip install -e '.[test]' $(TORCH) $(GAMES_NEED)
+	$(BIN)/pip install --no-deps $(GAMES)
 	touch $@ .venv/core.stamp
 
 .venv/lint.stamp: setup.py | $(BIN)/pip
