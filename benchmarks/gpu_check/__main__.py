@@ -19,13 +19,13 @@ SHAPES = {
     | {"num_attention_heads": 2, "num_key_value_heads": 1, "vocab_size": 1024},
 }
 PROCESSES = {
+    "peers": ("speed.peak", "speed.peers.cached", "speed.peers.peft_trees"),
     "ours": (
         "speed.ours.training",
         "speed.ours.acting",
         "gpu_check.one_round",
         "gpu_check.numerics",
     ),
-    "peers": ("speed.peak", "speed.peers.cached", "speed.peers.peft_trees"),
     "vllm": ("speed.peers.vllm_engine",),
 }
 """Sides share a process where they can, and so its imports and compiled steps."""

@@ -16,8 +16,8 @@ from comap_jax.inference.cache import contiguous
 from comap_jax.model import kernels, roles
 from comap_jax.training import steps
 
-LIMITS = {"loss": 0.01, "gradient": 0.1, "decoding": 0.01}
-"""Relative errors. The kernels have limits of their own."""
+LIMITS = {"loss": 0.01, "gradient": 0.1, "decoding": 0.15}
+"""Relative errors; decoding's is over the spread of log-probabilities. Kernels have their own."""
 _ROW, _REPLY = 1024, 32
 
 
@@ -37,9 +37,9 @@ def measure(workload: Workload) -> Result:
     text = tuple(workload["acting"][0][-1][0]["prompt"][-_ROW:])
     prompt, reply, loss = text[:-_REPLY], text[-_REPLY:], NllLoss()
 
-    def score() -> Program[float]:
+    def score() -> Program[tuple[float, ...]]:
         scored = yield Generate(POLICY, prompt, _REPLY, forced=reply)
-        return -float(np.mean(scored.log_probs))
+        return scored.log_probs
 
     ((_, decoded),) = scheduler.run(new_engine(workload), [scheduler.Job(score(), 0)])
     example = Example(loss.terms[0], prompt, (), reply)
@@ -49,10 +49,12 @@ def measure(workload: Workload) -> Result:
         steps.gradient(read, loss, frozen, weights, None, batch, None) for read in (fast, exact)
     )
     norm = jax.jit(lambda a, b: optax.tree.norm(optax.tree.sub(a, b)) / optax.tree.norm(b))
+    read_whole = jax.jit(lambda variables: exact(batch, variables).log_probs(example.term))
+    whole = np.asarray(read_whole(frozen | weights))[0, :_REPLY]
     errors |= {
         "loss": abs(float(terms["loss"] / true["loss"]) - 1),
         "gradient": float(norm(found, expected)),
-        "decoding": abs(decoded / float(true["loss"]) - 1),
+        "decoding": float(np.sqrt(np.mean((decoded - whole) ** 2)) / whole.std()),
     }
     if not all(errors[name] <= limit for name, limit in LIMITS.items()):
         raise ArithmeticError(f"bfloat16 is off by {errors}, and the limits are {LIMITS}.")

@@ -20,7 +20,7 @@ def measure(workload: Workload) -> Result:
         "prompt.max_reflection_tokens": 16,
         "rollout.slots": episodes,
         "rounds": {"episodes": episodes, "policy": phase, "world_model": phase},
-        "train.row_step": 2048,
+        "train.row_step": 4096,  # One length, so one compilation.
     }
     loading.forget()
     config, env, rows = resolve(alfworld_qwen3_4b.get_config(), few), make_env("household"), []

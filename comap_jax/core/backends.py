@@ -30,6 +30,9 @@ class Backend(Protocol):
     max_positions: int
     trainer: Trainer
 
+    def replicas(self, params: RoleParams, sizes: Capacity) -> int:
+        """Returns how many copies of these roles play on a host."""
+
     def engines(
         self, params: RoleParams, sizes: Capacity, replies: storage.Location | None, alone: bool
     ) -> contextlib.AbstractContextManager[NewEngine]:
@@ -47,7 +50,7 @@ class LocalBackend:
     model: Transformer
     frozen: Params
     trainer: Trainer
-    replicas: int | None = None
+    wanted_replicas: int | None = None
 
     def __post_init__(self) -> None:
         self.max_positions = self.model.arch.max_positions
@@ -57,7 +60,7 @@ class LocalBackend:
         self, params: RoleParams, sizes: Capacity, replies: object, alone: bool
     ) -> Iterator[NewEngine]:
         model, mesh, chat = self.model, self.trainer.mesh, self.chat
-        count = 1 if alone else self.replicas or self._most_replicas(params, sizes)
+        count = 1 if alone else self.replicas(params, sizes)
         meshes = replica_meshes(mesh, model.arch.kv_heads, count)
         frozen = reshard_for_rollout(model, self.frozen, mesh, meshes)
         copies = {role: reshard_for_rollout(model, w, mesh, meshes) for role, w in params.items()}
@@ -73,11 +76,11 @@ class LocalBackend:
 
         yield new_engine
 
-    def _most_replicas(self, params: RoleParams, sizes: Capacity) -> int:
+    def replicas(self, params: RoleParams, sizes: Capacity) -> int:
         mesh, roles = self.trainer.mesh, list(params.values())
         device, counts = mesh.local_devices[0], (mesh.size, len(mesh.local_devices))
-        if device.platform != "gpu":
-            return 1
+        if self.wanted_replicas or device.platform != "gpu":
+            return self.wanted_replicas or 1
         return most_that_fit(self.model, self.frozen, roles, sizes, counts, device_memory(device))
 
 
@@ -91,6 +94,9 @@ class ServerBackend:
         self.chat: Chat = PlainChat()
         self._settings = settings
         self._habits = Habits()
+
+    def replicas(self, params: RoleParams, sizes: Capacity) -> int:
+        return 1
 
     def greet(self, max_tokens: int) -> None:
         """Fails now if no request could succeed. What it finds out is not asked again."""

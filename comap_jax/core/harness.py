@@ -129,6 +129,11 @@ class Harness:
         sizes = capacity(self.config, slots, self.extra_context)
         return self.backend.engines(params, sizes, self.progress.replies, alone=bool(slots))
 
+    def slots(self, params: RoleParams) -> int:
+        """Returns how many episodes a host plays at once with these roles."""
+        sizes = capacity(self.config, None, self.extra_context)
+        return sizes.slots * self.backend.replicas(params, sizes)
+
     def rollout(
         self,
         phase: str,
@@ -157,6 +162,7 @@ class Harness:
         """
         stopping.stop_if_asked()
         folder = self.progress.next_folder(phase)
+        size = self.config.checkpoint.episodes or 8 * self.slots(params)
 
         def play(indices: Sequence[int]) -> RolloutShard[T]:
             start, engine, counted = time.monotonic(), new_engine(Costs()), dict(self.env.counts())
@@ -193,8 +199,6 @@ class Harness:
             self._phase(phase, len(tasks), "episodes", lambda: earlier) as bar,
         ):
             bar.update(sum(len(shard.results) for shard in saved))
-            at_once = max(self.config.rollout.slots, new_engine(Costs()).capacity.slots)
-            size = self.config.checkpoint.episodes or 8 * at_once
             played = shards.run_missing_shards(saved, len(tasks), size, play, folder, result_type)
             self.last_costs = Costs()
             for shard in played:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ from comap_jax.workdir import Workdir
 
 _CHECKED_TASKS = 4096  # Of each split. It covers all of ALFWorld.
 _CHECKED_SLOW_TASKS = 4
-_FOR_PRODUCTS = 0.25  # Of a device's memory.
+_FOR_PRODUCTS, _FOR_PLAY = 0.25, 0.9  # Shares of memory.
 
 
 class Built(NamedTuple):
@@ -98,12 +99,13 @@ def build_method(
     else:
         matching = settings.name == "scratch-matcher"
         params = scratch.initial_params(arch, tokenizer, config.seed, matching)
-    model = transformer(config, arch, platform, device_memory(mesh.local_devices[0]))
+    memory = device_memory(mesh.local_devices[0])
+    model = transformer(config, arch, platform, memory)
     frozen, weights = sharding.place(mesh, roles.split(params, settings.lora_rank, config.seed))
     frozen = laid_out(model, frozen, mesh)
 
     trainer = Trainer(model, frozen, mesh, config)
-    playing = player(config, model, platform)
+    playing = player(config, model, platform, memory * jax.local_device_count())
     backend = LocalBackend(chat, playing, frozen, trainer, config.mesh.replicas)
     method = method_of(config)(new_harness(config, env, backend, demonstrations))
     return Built(method, dict.fromkeys(method.roles(config), weights), tokenizer)
@@ -135,9 +137,17 @@ def _products_fit(config: Config, arch: Architecture, memory: float) -> bool:
     return is_small and bool(config.model.lora_rank) and not arch.mixture
 
 
-def player(config: Config, model: Transformer, platform: str) -> Transformer:
-    """A GPU plays with a copy of the layers, unrolled: a loop would copy them in every pass."""
-    unrolls = platform == "gpu" and config.mesh.scan_layers is None
+def player(config: Config, model: Transformer, platform: str, memory: float) -> Transformer:
+    """A GPU plays with a copy of the layers, unrolled: a loop would copy them in every pass.
+
+    `memory` is that of all a host's devices. Without room for the copy, the loop stays.
+    """
+    arch, roles = model.arch, len(method_of(config).acting_roles(config))
+    weights = sum(map(math.prod, huggingface.param_shapes(arch).values()))
+    tokens = roles * config.rollout.slots * config.prompt.context_length
+    caches = tokens * 2 * arch.layers * arch.kv_heads * arch.head_width
+    fits = (2 * weights + caches) * jnp.dtype(model.dtype).itemsize <= _FOR_PLAY * memory
+    unrolls = platform == "gpu" and config.mesh.scan_layers is None and fits
     return dataclasses.replace(model, scan=False) if unrolls else model
 
 

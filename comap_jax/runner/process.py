@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import importlib.util
 import os
 import platform
 from collections.abc import Iterator
@@ -25,7 +26,8 @@ def prepare(config: Config) -> None:
         if name.upper() not in os.environ:
             with contextlib.suppress(RuntimeError):  # A notebook may have started its devices.
                 jax.config.update(name, value)
-    _reuse_freed_memory()
+    if not importlib.util.find_spec("jax_plugins"):  # A GPU's compiler needs many arenas.
+        _reuse_freed_memory()
 
 
 def join(config: Config, coordinator: str | None, count: int | None, index: int | None) -> None:

@@ -122,8 +122,9 @@ def test_a_gpu_plays_with_the_layers_that_it_trains_in_a_stack():
     arch, (frozen, role) = tiny.ARCH, tiny.weights(0, lora_rank=2)
     config = resolve({"model.dtype": "float32"})
     model = build.transformer(config, arch, "gpu", H100)
-    player, stacked = build.player(config, model, "gpu"), model.lay_out(frozen | role)
+    player, stacked = build.player(config, model, "gpu", H100), model.lay_out(frozen | role)
     assert STACK in stacked["params"] and not player.scan
+    assert build.player(config, model, "gpu", memory=1e6).scan
     chex.assert_trees_all_equal(player.lay_out(stacked), frozen | role)
 
 

@@ -15,7 +15,7 @@ from comap_jax.inference.engine import Engine
 from comap_jax.inference.requests import Generate, Program
 from comap_jax.model import roles
 from comap_jax.runner import build
-from comap_jax.training.mesh import make_mesh, replica_meshes, reshard_for_rollout
+from comap_jax.training.mesh import device_memory, make_mesh, replica_meshes, reshard_for_rollout
 
 Step = Sequence[Sequence[Generate]]
 Replies = list[list[int]]
@@ -68,9 +68,9 @@ def act(engine: Engine, step: Step) -> list[Replies]:
 
 
 def new_engine(workload: Workload) -> Engine:
-    """New adapters add zero, so the outputs are the backbone's."""
+    """New adapters add zero, so the outputs are the backbone's. It has two stops, as a chat has."""
     config, model, params = load(workload)
-    player = build.player(config, model, jax.default_backend())
+    player = build.player(config, model, jax.default_backend(), device_memory(jax.devices()[0]))
     frozen, adapters = roles.split(params, config.model.lora_rank, seed=0)
     mesh = make_mesh(jax.devices()[:1])
     (own,) = meshes = replica_meshes(mesh, model.arch.kv_heads)
@@ -80,7 +80,7 @@ def new_engine(workload: Workload) -> Engine:
     weights = shared | adapters
     sizes = capacity(config, slots=len(workload["acting"][0]))
     return Engine(
-        player, dict.fromkeys((POLICY, WORLD_MODEL), weights), sizes, stop_ids=(-1,), mesh=own
+        player, dict.fromkeys((POLICY, WORLD_MODEL), weights), sizes, stop_ids=(-1, -1), mesh=own
     )
 
 

@@ -22,6 +22,7 @@ def measure(
 ) -> Result:
     """Times `answer` on the episodes' drafts, then their imagines, then their reflects."""
     model = load(workload)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It would build a plan for every new length.
 
     def act(step: list[Decision]) -> list[Replies]:
         phases = [answer(model, requests) for requests in zip(*step, strict=True)]

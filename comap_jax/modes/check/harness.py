@@ -86,7 +86,8 @@ class TrialHarness(Harness):
             return []
         name, found = self._name(phase), self.found
         if name not in found.results:
-            batch, steps, prompts = tasks[: batch_size(self)], list[None](), list[Tokens]()
+            batch = tasks[: self.slots(params) * jax.process_count()]
+            steps, prompts = list[None](), list[Tokens]()
 
             def watched(task: str, observation: str) -> Program[T]:
                 return self._watched(program(task, observation), steps, prompts)

@@ -45,7 +45,8 @@ def measure(
     """Compiles the steps for the training mesh, and for a replica on a host's `own` devices."""
     method, platform = method_of(config), own[0].platform
     model = build.transformer(config, arch, platform, memory)
-    player, acting = build.player(config, model, platform), len(method.acting_roles(config))
+    player = build.player(config, model, platform, memory * len(own))
+    acting = len(method.acting_roles(config))
     held, sizes = tracing.weights(config, model, mesh), tracing.engine_capacity(config)
     roles, devices = [held.role] * acting, (mesh.size, len(own))
     most = (

@@ -33,18 +33,18 @@ def at_least(config: Config, arch: Architecture, flops: float) -> dict[str, floa
     with inputs.for_training(config) as env:
         tried = trial.run(resolve(config, _STAND_IN), env, None)
         method = method_of(config)(Harness(config, env, backend))
-        episodes = [e for e in tried.demonstrations[:_EPISODES] if e.steps]
-        last = [[*method.prompts.replay(e)][-1][0].tokens for e in episodes]
-    tokens = sum(map(len, last)) / max(sum(len(e.steps) for e in episodes), 1)
-    stages = loop.remaining_stages(method, stored.origin(config))
-    learned = [
-        w for w in tried.found.work if w.phase in tried.found.first_losses and w.stage in stages
-    ]
-    hours = tokens * training_flops(arch, config.model.lora_rank) / flops / 3600
-    return {
-        assumption: hours * sum(work.steps + work.episodes * length for work in learned)
-        for assumption, length in tried.lengths.items()
-    }
+        replays = [[*method.prompts.replay(e)] for e in tried.demonstrations[:_EPISODES] if e.steps]
+    opening, whole = (sum(len(replay[i][0].tokens) for replay in replays) for i in (0, -1))
+    episodes, steps = max(len(replays), 1), max(sum(map(len, replays)), 1)
+    stages, found = loop.remaining_stages(method, stored.origin(config)), tried.found
+    learned = [w for w in found.work if w.phase in found.first_losses and w.stage in stages]
+
+    def tokens(length: float) -> float:
+        played = opening / episodes + (length - 1) * max(whole - opening, 0) / steps
+        return sum(work.steps * whole / steps + work.episodes * played for work in learned)
+
+    hours = training_flops(arch, config.model.lora_rank) / flops / 3600
+    return {assumption: hours * tokens(length) for assumption, length in tried.lengths.items()}
 
 
 def training_flops(arch: Architecture, lora_rank: int) -> float:
