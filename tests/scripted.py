@@ -58,8 +58,11 @@ class Backend:
         self.chat, self.model, self.trainer, self.phase = chat, model, self, None
         self.requests, self.players, self.fits = [], [], []
 
+    def replicas(self, params, sizes):
+        return 1
+
     @contextlib.contextmanager
-    def engines(self, params, sizes, replies):
+    def engines(self, params, sizes, replies, alone):
         self.players.append(params)
         yield functools.partial(_Engine, self, sizes)
 
