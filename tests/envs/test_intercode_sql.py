@@ -22,6 +22,7 @@ CREATE TABLE `pet` (
 ) ENGINE=InnoDB;
 INSERT INTO `pet` VALUES (1,'O\'Hare, (jr)'),(2,NULL),(3,'Rex');
 """
+SLOW_CALL = "trim(printf('%.*c', 90000, 'a'), printf('%.*c', 8000, 'b') || 'a')"
 COUNTING = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
 
 
@@ -95,10 +96,17 @@ def test_the_dump_is_read_and_described_as_by_mysql(folder):
         ("SELECT * FROM pragma_database_list", "authorized|vtable"),
         ("SELECT load_extension('{}/other')", "not authorized|no such function"),
         (COUNTING + "SELECT max(i) FROM n", "more than 0.3 seconds"),
+        (
+            "SELECT " + "printf('%.*c', 2000000000, 'x'), " * 3 + "1",
+            "more than 0.3 seconds|too big",
+        ),
+        (f"SELECT {', '.join([SLOW_CALL] * 3)}", "more than 0.3 seconds"),
+        ("SELECT fts3_tokenizer('simple')", "not authorized|no such function"),
         (COUNTING + "SELECT i FROM n", "over 10,000 rows"),
         (COUNTING + "SELECT zeroblob(90000) FROM n", "characters"),
         ("SELECT zeroblob(1000000000)", "too big"),
     ],
+    ids=lambda text: text[:40],
 )
 def test_statements_are_read_only_and_bounded(folder, statement, reason):
     env = make_env("intercode_sql", data_dir=folder, timeout=0.3 if "seconds" in reason else 60)
@@ -107,6 +115,15 @@ def test_statements_are_read_only_and_bounded(folder, statement, reason):
     assert env.is_rejection(seen) and re.search(reason, seen), seen
     assert game.step("SELECT count(*) FROM pet").observation == "[(3,)]"
     assert set(folder.iterdir()) == before
+    env.close()
+
+
+def test_other_rows_give_another_fingerprint(folder):
+    before = make_env("intercode_sql", data_dir=folder).fingerprint()
+    (folder / "ic_spider_dbs.sql").write_text(DUMP)
+    assert make_env("intercode_sql", data_dir=folder).fingerprint() == before
+    (folder / "ic_spider_dbs.sql").write_text(DUMP.replace("Rex", "Max"))
+    assert make_env("intercode_sql", data_dir=folder).fingerprint() != before
 
 
 def test_with_spiders_files_all_of_dev_is_test(folder):

@@ -1,13 +1,22 @@
-"""Runs an agent's statement: read-only, on one file, and within limits of time and size."""
+"""Runs an agent's statement: read-only, on one file, and within limits of time and size.
+
+SQLite cannot interrupt a function such as `LIKE`, and its limit on memory is the whole process's.
+So this file is run as a process of its own, and imports only the standard library.
+"""
 
 import contextlib
+import pickle
 import re
+import signal
 import sqlite3
-import time
+import subprocess
+import sys
+import threading
 from pathlib import Path
 from typing import Any
 
 MAX_ROWS, MAX_CHARACTERS, MAX_VALUE_BYTES, MAX_HEAP_BYTES = 10_000, 2**21, 100_000, 2**29
+_MAX_SECONDS = 86_400
 _ALLOWED = (
     sqlite3.SQLITE_SELECT,
     sqlite3.SQLITE_READ,
@@ -32,20 +41,77 @@ class QueryError(Exception):
     """The statement is wrong, forbidden, or past a limit."""
 
 
-def query(path: Path, statement: str, seconds: float) -> Rows:
+class Worker:
+    """The process that runs statements. A late one ends it, and the next starts another."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._lock = seconds, threading.RLock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def query(self, path: Path, statement: str) -> Rows:
+        with self._lock:
+            try:
+                reply = self._ask((path.as_uri(), statement, self._seconds))
+            except (EOFError, OSError, pickle.UnpicklingError) as error:
+                if (status := self.close()) != -signal.SIGALRM:
+                    raise OSError(f"SQLite's process failed with status {status}.") from error
+                reply = f"it took more than {self._seconds:g} seconds"
+            except BaseException:  # Its reply must not be taken for the next statement's.
+                self.close()
+                raise
+        if isinstance(reply, str):
+            raise QueryError(reply)
+        return reply
+
+    def close(self) -> int | None:
+        """Returns the exit status of the process, if there was one."""
+        with self._lock:
+            process, self._process = self._process, None
+            if not process:
+                return None
+            with contextlib.suppress(BrokenPipeError), process:
+                process.kill()
+            return process.returncode
+
+    def _ask(self, request: tuple[str, str, float]) -> Rows | str:
+        self._process = process = self._process or subprocess.Popen(
+            [sys.executable, "-I", "-S", __file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,  # Ctrl-C is for the run, which stops when it can.
+        )
+        assert process.stdin and process.stdout
+        pickle.dump(request, process.stdin)
+        process.stdin.flush()
+        return pickle.load(process.stdout)
+
+
+def _serve() -> None:
+    """Ends with its input, or by the alarm."""
+    for number in signal.SIGALRM, signal.SIGPIPE:
+        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A scheduler sends it to the whole job.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    with contextlib.suppress(EOFError):
+        while True:
+            uri, statement, seconds = pickle.load(sys.stdin.buffer)
+            signal.setitimer(signal.ITIMER_REAL, min(seconds, _MAX_SECONDS))
+            reply = _rows_or_error(uri, statement)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            pickle.dump(reply, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+
+
+def _rows_or_error(uri: str, statement: str) -> Rows | str:
     """Each statement gets a new connection, so none leaves a trace for the next."""
-    uri, deadline = f"{path.as_uri()}?mode=ro&immutable=1", time.monotonic() + seconds
-    with contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
+    with contextlib.closing(sqlite3.connect(f"{uri}?mode=ro&immutable=1", uri=True)) as database:
         database.text_factory = lambda raw: raw.decode(errors="replace")
         database.execute("PRAGMA temp_store = MEMORY")
         database.execute(f"PRAGMA hard_heap_limit = {MAX_HEAP_BYTES}")
-        database.set_progress_handler(lambda: time.monotonic() > deadline, 100)
         try:
             return _answer(database, statement.strip().rstrip("; "))
-        except (sqlite3.Error, UnicodeError, MemoryError) as error:
-            is_late = time.monotonic() > deadline
-            reason = f"it took more than {seconds:g} seconds" if is_late else str(error)
-            raise QueryError(reason or "it needs too much memory") from error
+        except (QueryError, sqlite3.Error, UnicodeError, MemoryError) as error:
+            return str(error) or "it needs too much memory"
 
 
 def _answer(database: sqlite3.Connection, statement: str) -> Rows:
@@ -70,6 +136,11 @@ def _answer(database: sqlite3.Connection, statement: str) -> Rows:
     return rows
 
 
-def _authorise(action: int, *_: str | None) -> int:
+def _authorise(action: int, _: str | None, name: str | None, *__: str | None) -> int:
     """`ATTACH`, `VACUUM INTO` and `PRAGMA` are refused with all that writes."""
-    return sqlite3.SQLITE_OK if action in _ALLOWED else sqlite3.SQLITE_DENY
+    takes_pointers = (action, name) == (sqlite3.SQLITE_FUNCTION, "fts3_tokenizer")
+    return sqlite3.SQLITE_OK if action in _ALLOWED and not takes_pointers else sqlite3.SQLITE_DENY
+
+
+if __name__ == "__main__":
+    _serve()

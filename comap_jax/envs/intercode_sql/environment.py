@@ -65,12 +65,16 @@ class InterCodeSql(Environment):
     ) -> None:
         if scheme not in _SCHEMES:
             raise unknown("intercode_sql scheme", scheme, _SCHEMES)
-        folder, self._timeout = Path(data_dir or "").expanduser().absolute(), timeout
+        folder, self._worker = (
+            Path(data_dir or "").expanduser().absolute(),
+            database.Worker(timeout),
+        )
         found = [files.find(folder, f"ic_spider_{name}") for name in ("dev.json", "dbs.sql")]
         if not (data_dir and found[0] and found[1]):
             raise UserError(_WHERE)
         self._converted = tempfile.TemporaryDirectory()
         paths = dump.convert(found[1], Path(self._converted.name))
+        self._dump_digest = hashlib.sha256(files.read_text(found[1]).encode()).hexdigest()
         questions = files.read_json(found[0], list[_Question])
         if absent := {question.db.lower() for question in questions} - paths.keys():
             raise UserError(f"{found[1]} lacks the database {min(absent)}.")
@@ -88,7 +92,7 @@ class InterCodeSql(Environment):
         if task not in self._tasks:
             raise UserError(f"Unknown intercode_sql task {task!r}. An id looks like 'dev/17'.")
         question, path = self._tasks[task]
-        query = functools.partial(database.query, path, seconds=self._timeout)
+        query = functools.partial(self._worker.query, path)
         return SqlGame(question.query, self.command(question.gold), query)
 
     def is_rejection(self, observation: str) -> bool:
@@ -117,10 +121,11 @@ class InterCodeSql(Environment):
         return self._tasks[task].question.hardness
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr([task.question for task in self._tasks.values()]).encode())
-        return digest.hexdigest()[:16]
+        contents = [self._dump_digest, *(task.question for task in self._tasks.values())]
+        return hashlib.sha256(repr(contents).encode()).hexdigest()[:16]
 
     def close(self) -> None:
+        self._worker.close()
         self._converted.cleanup()
 
 
