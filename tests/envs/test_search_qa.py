@@ -96,7 +96,7 @@ def test_a_users_files_are_searched_and_a_passage_cannot_answer(tmp_path):
 
 
 def test_a_retrieval_server_stands_in_for_the_corpus(tmp_path):
-    save(tmp_path / "train.jsonl", [QUESTION] * 10)
+    save(tmp_path / "train.jsonl", [QUESTION, QUESTION | {"question": "Where?"}])
     with Server(lambda _: {"result": [[{"document": CORPUS[0], "score": 1}]]}) as server:
         env = make_env("search_qa", data_dir=tmp_path, url=server.url, topk=2)
         outcome = env.start(*env.tasks("tuning")).step("<search>France</search>")
@@ -121,4 +121,17 @@ def test_bad_files_are_named(tmp_path, questions, corpus, message):
     save(tmp_path / "test.jsonl", questions)
     save(tmp_path / "corpus.jsonl", corpus)
     with pytest.raises(UserError, match=message):
+        make_env("search_qa", data_dir=tmp_path)
+
+
+def test_a_question_is_in_one_split_only(tmp_path):
+    asked = {"train": ["Who won?", "One?", "one", "Two?"], "test": ["who won"]}
+    for split, questions in asked.items():
+        rows = (json.dumps({"question": question, "answer": "x"}) for question in questions)
+        (tmp_path / f"{split}.jsonl").write_text("\n".join(rows))
+    (tmp_path / "corpus.jsonl").write_text('{"text": "x"}')
+    env = make_env("search_qa", data_dir=tmp_path)
+    assert sorted(env.tasks("train") + env.tasks("tuning")) == ["train/1", "train/3"]
+    save(tmp_path / "dev.jsonl", [QUESTION | {"question": "Two?"}])
+    with pytest.raises(UserError, match="that no other split has"):
         make_env("search_qa", data_dir=tmp_path)

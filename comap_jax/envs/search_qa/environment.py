@@ -13,7 +13,7 @@ from comap_jax.envs.facts import REJECTED, sentences
 from comap_jax.envs.options import whole_number
 from comap_jax.envs.search_qa import world
 from comap_jax.envs.search_qa.game import ANSWERED, INVALID, Question, QuestionGame, parse, spell
-from comap_jax.envs.search_qa.retrieval import Index, Passage, Server
+from comap_jax.envs.search_qa.retrieval import Index, Passage, Server, terms
 from comap_jax.envs.tuning import with_tuning
 from comap_jax.errors import UserError
 
@@ -162,6 +162,8 @@ class FromFiles(SearchQa):
             found = {f"{split}/{n}": Question(x.question, x.answers) for n, x in lines}
             self._questions |= found
             splits[split] = list(found)
+        if "train" in splits:
+            splits["train"] = self._unseen_training_tasks(splits)
         passages = files.read_lines(corpus, Passage) if corpus and not url else []
         if not (self._questions and (url or passages)):
             raise UserError(f"{folder} lacks questions or passages. {_LAYOUT}")
@@ -184,6 +186,18 @@ class FromFiles(SearchQa):
 
     def _setting(self, task: str) -> tuple[Question, Index | Server]:
         return self._questions[task], self._corpus
+
+    def _unseen_training_tasks(self, splits: dict[str, list[str]]) -> list[str]:
+        """Keeps no question of another split, and each once, since `tuning` is drawn here."""
+        texts = {task: tuple(terms(question.text)) for task, question in self._questions.items()}
+        held = {texts[task] for split in splits.keys() - {"train"} for task in splits[split]}
+        first: dict[tuple[str, ...], str] = {}
+        for task in splits["train"]:
+            first.setdefault(texts[task], task)
+        unseen = [task for text, task in first.items() if text not in held]
+        if len(unseen) < (1 if "tuning" in splits else 2):
+            raise UserError("train.jsonl has too few different questions that no other split has.")
+        return unseen
 
 
 def _bare(observation: str) -> str:
