@@ -16,9 +16,16 @@ def draw_tasks(tasks: Sequence[str], count: int, seed: int) -> list[tuple[str, i
     return sorted((order[i % len(order)], i // len(order)) for i in range(count))
 
 
-def fixed_subset(tasks: Sequence[str], count: int | None) -> list[str]:
-    """Returns at most `count` tasks from all over a split, the same ones for every run."""
-    chosen = set(sorted(tasks, key=seed_of)[:count])
+def without_trial(task: str, mark: str | None) -> str:
+    return task.partition(mark)[0] if mark else task
+
+
+def fixed_subset(tasks: Sequence[str], count: int | None, mark: str | None = None) -> list[str]:
+    """Returns at most `count` tasks from all over a split, the same ones for every run.
+
+    With an environment's `trial_mark`, a task's trials are taken together.
+    """
+    chosen = set(sorted(tasks, key=lambda task: seed_of(without_trial(task, mark)))[:count])
     return [task for task in tasks if task in chosen]
 
 

@@ -88,6 +88,8 @@ class Environment(abc.ABC):
     """Always holds `train`, and `tuning`, whose tasks are held out of `train`."""
     streams: tuple[str, ...] = ()
     """The splits whose order counts: a method that learns as it plays does not shuffle them."""
+    trial_mark: str | None = None
+    """Ids that differ only from this mark on are trials of one task, which counts as one sample."""
     max_steps: int
     """The benchmark's usual step limit."""
     instruction: str

@@ -40,7 +40,7 @@ def run(
 def _find(env: Environment, config: Config, task: str | None) -> str:
     first = config.eval.splits[0]
     if task is None:
-        return fixed_subset(env.tasks(first), config.eval.max_episodes)[0]
+        return fixed_subset(env.tasks(first), config.eval.max_episodes, env.trial_mark)[0]
     if any(task in env.tasks(split) for split in env.splits):
         return task
     known = env.tasks(first)

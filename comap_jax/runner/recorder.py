@@ -16,6 +16,7 @@ from comap_jax.data.episodes import Episode
 from comap_jax.data.importing.admission import admit
 from comap_jax.data.tasks import fixed_subset, seed_of, tasks_hash
 from comap_jax.evaluation import metrics
+from comap_jax.evaluation.comparison import intervals
 from comap_jax.inference.requests import Costs
 from comap_jax.migrations import METRICS_VERSION
 from comap_jax.runner.inputs import admission
@@ -132,7 +133,8 @@ class RunRecorder:
         """Adds a record. Earlier ones of the same stage and split stay."""
         stage, settings = self._harness.stage, self._config.eval
         self._harness.costs = self._costs["evaluation"]
-        tasks = fixed_subset(self._harness.env.tasks(split), settings.episodes_of(split))
+        mark = self._harness.env.trial_mark
+        tasks = fixed_subset(self._harness.env.tasks(split), settings.episodes_of(split), mark)
         records = self._results["evaluations"]
         repeat = sum((r["stage"], r["split"]) == (stage, split) for r in records)
         # These may change on a resume, and episodes that were played under others must not count.
@@ -151,6 +153,8 @@ class RunRecorder:
         }
         record = metrics.task_metrics(episodes, self._harness.env) | record
         record |= {"lost_episodes": len(lost), "faults": lost, "env": dict(self._harness.counts)}
+        if mark:
+            record |= intervals.of_trials({e.task_id: e.success for e in episodes}, mark)
         if split not in settings.splits:
             record["watched"] = True
 

@@ -43,7 +43,8 @@ def test_openenv(tmp_path):
 
 
 def test_tau_bench_shows_doing_nothing_in_every_table(tmp_path, tau_bench_data, capsys):
-    last = smoke(tmp_path / "run", "tau_bench", "react", data_dir=tau_bench_data, game="airline")
+    keys = {"data_dir": tau_bench_data, "game": "airline", "options": '{"trials": 2}'}
+    last = smoke(tmp_path / "run", "tau_bench", "react", **keys)
     floor = last["env"]["do_nothing_success_rate"]
     assert 0 < floor < 1 and last["env"]["pass^1"] == last["success_rate"]
     assert "Do nothing" in (tmp_path / "run/report.html").read_text()
@@ -51,7 +52,10 @@ def test_tau_bench_shows_doing_nothing_in_every_table(tmp_path, tau_bench_data, 
     assert main(["--mode=compare", str(tmp_path / "run"), f"--output={tmp_path}/both"]) == 0
     assert "do nothing" in capsys.readouterr().out
     with (tmp_path / "both/comparison.csv").open() as file:
-        assert [float(row["do_nothing_success"]) for row in csv.DictReader(file)] == [floor]
+        (row,) = csv.DictReader(file)
+    assert float(row["do_nothing_success"]) == floor and row["pass^2"]
+    ends = [float(row[f"success_{end}"]) for end in ("low", "high")]
+    assert ends == pytest.approx(last["success_ci95"]) and ends[1] - ends[0] > 0.48
 
 
 def test_a_method_that_learns_still_needs_demonstrations(tmp_path, capsys):

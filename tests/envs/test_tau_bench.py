@@ -9,9 +9,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from comap_jax.data.tasks import fixed_subset
 from comap_jax.envs import make_env
 from comap_jax.envs.tau_bench.customer import STOP
 from comap_jax.errors import SURROGATE, UserError
+from comap_jax.evaluation.comparison import intervals
+from comap_jax.evaluation.metrics import wilson_interval
 from tests.envs.conformance import Conformance
 from tests.runs import lines
 from tests.servers import ScriptedChat
@@ -84,6 +87,25 @@ def test_the_logged_episodes_get_their_rewards_and_pass_k(domains, tau_bench_dat
 def test_doing_nothing_wins_some_tasks(domains, name, wins):
     env = domains[name]
     assert sum(env.start(task).step(TRANSFER).success for task in env.tasks("test")) == wins
+
+
+def test_repeating_an_outcome_does_not_narrow_its_interval():
+    won = {f"test/{n}#{trial}": n < 20 for n in range(50) for trial in range(4)}
+    ends = intervals.of_trials(won, "#")["success_ci95"]
+    assert ends == pytest.approx(wilson_interval(20, 50), abs=0.005)
+    lost = intervals.of_trials(dict.fromkeys(won, False), "#")["success_ci95"]
+    assert lost == pytest.approx(wilson_interval(0, 50))
+    unrelated = {task: int(task[-1]) < 2 for task in won} | {"test/0#0": False, "test/1#3": True}
+    ends = intervals.of_trials(unrelated, "#")["success_ci95"]
+    assert ends == pytest.approx(wilson_interval(100, 200))
+
+
+def test_a_limit_on_episodes_keeps_pass_k(domains):
+    env = domains["airline"]
+    tasks = [task + trial for task in env.tasks("test") for trial in ("", "#2", "#3", "#4")]
+    chosen = fixed_subset(tasks, 10, env.trial_mark)
+    assert len({task.partition("#")[0] for task in chosen}) == 3
+    assert env.figures([SimpleNamespace(task_id=t, reward=1) for t in chosen], None)["pass^4"] == 1
 
 
 def test_the_airline_trains_on_other_customers_than_it_tests(domains):

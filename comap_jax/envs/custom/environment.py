@@ -17,7 +17,7 @@ from comap_jax.envs.tuning import with_tuning
 from comap_jax.errors import EnvFault, UserError
 
 _REQUIRED = ("instruction", "max_steps", "splits", "tasks", "start", "is_rejection")
-_OPTIONAL = ("success_means", "workers", "pieces")
+_OPTIONAL = ("success_means", "workers", "pieces", "trial_mark")
 _METHODS = [name for name, value in vars(Environment).items() if callable(value)]
 _MISSING = object()
 

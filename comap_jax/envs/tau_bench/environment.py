@@ -23,7 +23,7 @@ from comap_jax.envs.tuning import with_tuning
 from comap_jax.errors import UserError
 from comap_jax.openai_client import ChatServer, request_options
 
-_MAX_TRIALS = 16
+_MAX_TRIALS, _MARK = 16, "#"
 _FIELD_ENDS = str.maketrans(dict.fromkeys(",{}[]", "\n"))
 _COMMANDS = (
     "A command is one line: the name of a tool, and its arguments as a JSON object. To write to "
@@ -48,6 +48,7 @@ class TauBench(Environment):
 
     name = "tau_bench"
     max_steps = 30
+    trial_mark = _MARK
     has_expert = lists_actions = False
 
     def __init__(
@@ -70,7 +71,8 @@ class TauBench(Environment):
             listed = {"train": airline_training_tasks(domain), **listed}
         ids = {split: [f"{split}/{n}" for n in range(len(listed[split]))] for split in listed}
         self._tasks = {i: task for s in ids for i, task in zip(ids[s], listed[s], strict=True)}
-        later = [f"#{n}" for n in range(2, whole_number("trials", trials, 1, _MAX_TRIALS) + 1)]
+        trials = whole_number("trials", trials, 1, _MAX_TRIALS)
+        later = [f"{_MARK}{n}" for n in range(2, trials + 1)]
         self._splits = {
             split: tasks if split == "train" else [t + n for t in tasks for n in ("", *later)]
             for split, tasks in with_tuning(ids).items()
@@ -123,15 +125,17 @@ class TauBench(Environment):
         return hashlib.sha256(repr([self._tasks, self.domain.tables]).encode()).hexdigest()[:16]
 
     def figures(self, episodes: Sequence[Played], folder: Path) -> dict[str, Any]:
-        """pass^k, and the share of these tasks that an agent wins by ending at once."""
+        """pass^k over the tasks with k trials or more, and the share that ending at once wins."""
         trials = collections.defaultdict(list)
         for episode in episodes:
             trials[_without_trial(episode.task_id)].append(episode.reward == 1)
         untouched = Database(self.domain.tables)
         idle = [is_fulfilled(self.domain, self._tasks[task], untouched, ()) for task in trials]
-        figures = {"do_nothing_success_rate": statistics.fmean(idle)}
-        for k in range(1, min(map(len, trials.values())) + 1):
-            chances = (math.comb(sum(won), k) / math.comb(len(won), k) for won in trials.values())
+        counts = list(map(len, trials.values()))
+        figures = {"do_nothing_success_rate": statistics.fmean(idle, counts)}
+        for k in range(1, max(counts) + 1):
+            enough = (won for won in trials.values() if len(won) >= k)
+            chances = (math.comb(sum(won), k) / math.comb(len(won), k) for won in enough)
             figures[f"pass^{k}"] = statistics.fmean(chances)
         return figures
 
@@ -145,4 +149,4 @@ class TauBench(Environment):
 
 
 def _without_trial(task: str) -> str:
-    return task.partition("#")[0]
+    return task.partition(_MARK)[0]

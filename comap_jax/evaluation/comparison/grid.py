@@ -126,6 +126,7 @@ def _column(
     by_row = {row: fairness.distinct_seeds(runs) for row, runs in by_row.items()}
     runs = [run for seeds in by_row.values() for run in seeds]
     tasks = fairness.common_tasks(runs, split)
+    mark = runs[0].evaluations[split].record.get("trial_mark")
     notes += fairness.remarks(runs, split)
 
     def outcomes(row: Row, field: str = "success") -> Outcomes:
@@ -135,7 +136,8 @@ def _column(
 
     def difference(row: Row, other: Row) -> Estimate:
         ours, theirs = ([run.seed for run in by_row[each]] for each in (row, other))
-        return intervals.difference(outcomes(row), outcomes(other), ours == theirs)
+        first, second = (intervals.pooled(outcomes(each), tasks, mark) for each in (row, other))
+        return intervals.difference(first, second, ours == theirs)
 
     cells, one_judge = {}, len(fairness.judges(runs, split)) < 2
     for row, seeds in by_row.items():
@@ -145,12 +147,14 @@ def _column(
         trials = records[0].get("trials")
         cells[row] = Cell(
             runs=seeds,
-            success=intervals.rate(outcomes(row)),
+            success=intervals.rate(outcomes(row), tasks, mark),
             reward=_mean(outcomes(row, "reward").ravel().tolist()),
             reference=other,
             difference=difference(row, other) if other and other != row else None,
             trials=trials,
-            best_of_n=intervals.rate(outcomes(row, "in_any_trial")) if trials else None,
+            best_of_n=intervals.rate(outcomes(row, "in_any_trial"), tasks, mark)
+            if trials
+            else None,
             own=own if one_judge else own | {"sopr": None},
             training=_means([run.training_costs for run in seeds], TRAINING_COSTS),
             acting=_means([_acting_costs(run, split) for run in seeds], ACTING_COSTS),

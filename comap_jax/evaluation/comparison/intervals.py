@@ -5,13 +5,14 @@ parts, which add in squares: Student's t over the tasks, and Student's t over th
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from scipy import special
 
+from comap_jax.data.tasks import without_trial
 from comap_jax.evaluation.metrics import wilson_interval
 
 Outcomes = Float[np.ndarray, "seeds tasks"]
@@ -25,15 +26,32 @@ class Estimate(NamedTuple):
     high: float
 
 
-def rate(won: Outcomes) -> Estimate:
+def pooled(won: Outcomes, tasks: Sequence[str], mark: str | None) -> Outcomes:
+    """Makes one column of each task's trials, weighted by their number. Each seed's mean stays."""
+    if not mark:
+        return won
+    names, columns = np.unique([without_trial(t, mark) for t in tasks], return_inverse=True)
+    means = won.mean(1, keepdims=True)
+    excess = np.array([np.bincount(columns, weights=seed) for seed in won - means])
+    return means + excess * len(names) / len(tasks)
+
+
+def of_trials(won: Mapping[str, bool], mark: str) -> dict[str, Any]:
+    """What an evaluation's record holds if some of its episodes may be trials of one task."""
+    _, *ends = rate(np.array([[*won.values()]], dtype=float), [*won], mark)
+    return {"success_ci95": ends, "trial_mark": mark}
+
+
+def rate(won: Outcomes, tasks: Sequence[str] = (), mark: str | None = None) -> Estimate:
     """Wilson's interval, for the number of independent trials that would give the same margin.
 
-    With one seed that is the number of tasks, and the interval says nothing of other seeds.
+    With one episode a task that is the number of tasks. One seed says nothing of other seeds.
     """
-    mean, trials = won.mean(), won.shape[1]
+    mean, episodes, won = won.mean(), won.size, pooled(won, tasks, mark)
+    trials = won.shape[1]
     margin = math.hypot(_over_tasks(won.mean(0)), _over_seeds(won))
-    if len(won) > 1 and 0 < margin < math.inf:
-        trials = min(mean * (1 - mean) * (special.ndtri(0.975) / margin) ** 2, won.size)
+    if episodes > trials and 0 < margin < math.inf:
+        trials = min(mean * (1 - mean) * (special.ndtri(0.975) / margin) ** 2, episodes)
     return Estimate(float(mean), *map(float, wilson_interval(mean * trials, trials)))
 
 

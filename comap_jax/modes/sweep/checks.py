@@ -74,7 +74,8 @@ def _resumable(config: Config, workdir: Workdir) -> Config:
 def _open(config: Config) -> Inputs:
     with inputs.for_training(config) as env:
         settings = config.eval
-        tasks = {s: fixed_subset(env.tasks(s), settings.max_episodes) for s in settings.splits}
+        most, mark = settings.max_episodes, env.trial_mark
+        tasks = {s: fixed_subset(env.tasks(s), most, mark) for s in settings.splits}
         fingerprints = inputs.fingerprints(config, env, training=True)
         return Inputs(fingerprints, step_limit(config, env), tasks)
 
