@@ -1,4 +1,4 @@
-"""Acting with transformers' `generate`, batched across episodes, with a cache for each role."""
+"""Acting with transformers' `generate`, and a cache that is kept for each episode and role."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,12 @@ import torch
 import torch.nn.functional as F
 import transformers
 
-from benchmarks.speed.peers import generation
+from benchmarks.speed.peers import generation, stepwise
 from benchmarks.speed.protocol import Request, Result, Workload, serve
 from comap_jax.data.tokens import shared_length
+
+BATCH = {"cpu": 1, "cuda": 64}
+"""A CPU gains less from a batch than it pays for padding. A lone row can use prompt lookup."""
 
 
 class Conversations:
@@ -34,20 +37,25 @@ class Conversations:
         width = max(map(len, new))
         padded = torch.stack([F.pad(ids, (width - len(ids), 0), value=-1) for ids in new])
         ids = torch.cat([self._ids[:, :kept], padded], dim=1)
-        replies = generation.extend(self._model, ids, requests, past_key_values=self._cache)
-        self._ids = torch.cat([ids, replies[:, :-1]], dim=1)
+        options = {"past_key_values": self._cache, **(stepwise.OPTIONS if len(ids) == 1 else {})}
+        replies = generation.extend(self._model, ids, requests, **options)
+        self._ids = torch.cat([ids, replies], dim=1)[:, : self._cache.get_seq_length()]
         return generation.trimmed(replies, requests)
 
 
 def measure(workload: Workload) -> Result:
-    roles: dict[str, Conversations] = {}
+    kept: dict[tuple[str, int], Conversations] = {}
 
     def answer(model: generation.Model, requests: Sequence[Request]) -> generation.Replies:
-        if (role := requests[0]["role"]) not in roles:
-            roles[role] = Conversations(model, len(requests))
-        return roles[role].answer(requests)
+        size, replies = BATCH[model.device.type], []
+        for start in range(0, len(requests), size):
+            batch = requests[start : start + size]
+            if (key := (batch[0]["role"], start)) not in kept:
+                kept[key] = Conversations(model, len(batch))
+            replies += kept[key].answer(batch)
+        return replies
 
-    return generation.measure(workload, answer, fills_caches=True)
+    return generation.measure(workload, answer, fills_caches=True, batch=BATCH)
 
 
 if __name__ == "__main__":
