@@ -38,7 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workdir", type=Workdir)
     parser.add_argument("--split", default="test_hard")
-    parser.add_argument("--episodes", default=[64, 1], type=int, nargs="+")
+    parser.add_argument("--episodes", default=[32, 2], type=int, nargs="+")
     args = parser.parse_args()
     config = stored.stored_config(args.workdir, {})
     process.prepare(config)

@@ -1,7 +1,6 @@
 """Serves generation requests in batches of a few fixed shapes, reusing what each slot holds."""
 
 import dataclasses
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -59,7 +58,7 @@ class _Chunk(NamedTuple):
     tokens: list[int]
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass
 class _Job:
     slot: int
     request: Generate
@@ -131,9 +130,9 @@ class Engine:
             for job in queue:
                 self._admit(role, job)
             self._prefill(role, {job.slot for job in jobs})
-            running = self._extend(role, jobs)
-        queue[:rows] = running
-        return [(job.slot, self._reply(job)) for job in jobs if job not in running]
+            running = self._decode(role, jobs)
+        queue[:rows] = [job for job, runs in zip(jobs, running, strict=True) if runs]
+        return [(j.slot, self._reply(j)) for j, runs in zip(jobs, running, strict=True) if not runs]
 
     def _open(self, role: str) -> None:
         model, capacity = self._model, self.capacity
@@ -188,25 +187,16 @@ class Engine:
                 self._model, self._roles[role], self._settled(role), tokens, slots, starts, size
             )
 
-    def _extend(self, role: str, jobs: list[_Job]) -> list[_Job]:
-        """Decodes until half the jobs are done and can make room. Returns those that run on.
-
-        If none waits for room, the batch stays together, and its last jobs end in a small call.
-        """
-        if waiting := sum(map(len, self._queues.values())) - len(jobs):
-            return self._decode(role, jobs, quorum=min(len(jobs) // 2, waiting))
-        if len(jobs) > (few := self.capacity.bucket(1)):
-            jobs = self._decode(role, jobs, quorum=few)
-        return self._decode(role, jobs, quorum=0) if 0 < len(jobs) <= few else jobs
-
-    def _decode(self, role: str, jobs: list[_Job], quorum: int) -> list[_Job]:
+    def _decode(self, role: str, jobs: list[_Job]) -> list[bool]:
+        """Extends the jobs until half are done, and no more run than wait. Returns which run on."""
+        waiting = sum(map(len, self._queues.values())) - len(jobs)
         self._caches[role], burst = self._decode_step(
             self._model,
             self._roles[role],
             self._caches[role],
             cursors(jobs, self.capacity.bucket(len(jobs)), self.capacity),
             self._stop_array,
-            np.int32(quorum),
+            np.int32(min(len(jobs) // 2, waiting)),
             self.capacity.guesses,
             max(job.request.alternatives for job in jobs),
         )
@@ -224,7 +214,7 @@ class Engine:
             job.log_probs += log_probs[r][: counts[r]]
             self._cached[role][job.slot] = job.text[:-1]
         self.costs.generated_tokens += sum(counts)
-        return list(itertools.compress(jobs, running))
+        return running[: len(jobs)]
 
     def _reply(self, job: _Job) -> Reply:
         tokens = job.text[len(job.request.prompt) :]

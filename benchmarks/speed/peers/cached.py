@@ -6,12 +6,15 @@ import torch
 import torch.nn.functional as F
 import transformers
 
-from benchmarks.speed.peers import generation, stepwise
+from benchmarks.speed.peers import generation
 from benchmarks.speed.protocol import Request, Result, Workload, serve
 from comap_jax.data.tokens import shared_length
 
 BATCH = {"cpu": 1, "cuda": 64}
-"""A CPU gains less from a batch than it pays for padding. A lone row can use prompt lookup."""
+"""A CPU gains less from a batch than it pays for padding.
+
+There is no prompt lookup: with a kept cache, transformers 5.27 then gives other replies slowly.
+"""
 
 
 class Conversations:
@@ -37,9 +40,8 @@ class Conversations:
         width = max(map(len, new))
         padded = torch.stack([F.pad(ids, (width - len(ids), 0), value=-1) for ids in new])
         ids = torch.cat([self._ids[:, :kept], padded], dim=1)
-        options = {"past_key_values": self._cache, **(stepwise.OPTIONS if len(ids) == 1 else {})}
-        replies = generation.extend(self._model, ids, requests, **options)
-        self._ids = torch.cat([ids, replies], dim=1)[:, : self._cache.get_seq_length()]
+        replies = generation.extend(self._model, ids, requests, past_key_values=self._cache)
+        self._ids = torch.cat([ids, replies[:, :-1]], dim=1)
         return generation.trimmed(replies, requests)
 
 

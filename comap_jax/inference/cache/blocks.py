@@ -13,7 +13,7 @@ from comap_jax.model.matmul import on_cpu
 
 BLOCK = 64
 """The smallest block. Long contexts get larger ones, so that reading takes few turns of a loop."""
-_LARGEST_BLOCK, _LARGEST_ON_A_CPU = 512, 256
+_LARGEST_BLOCK = 512
 _CORE_CACHE_BYTES = 2**20
 Store = Float[Array, "slots blocks kv_heads block head_width"]
 
@@ -26,8 +26,7 @@ class Blocks(NamedTuple):
 
     @staticmethod
     def shapes(slots: int, length: int, kv_heads: int, width: int) -> list[tuple[int, ...]]:
-        largest = _LARGEST_ON_A_CPU if on_cpu() else _LARGEST_BLOCK
-        block = min(BLOCK * math.ceil(length / (8 * BLOCK)), largest)
+        block = min(BLOCK * math.ceil(length / (8 * BLOCK)), _LARGEST_BLOCK)
         outer = slots, -(-length // block), kv_heads
         return [
             (*outer, width, block) if on_cpu() else (*outer, block, width),
