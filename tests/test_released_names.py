@@ -19,6 +19,7 @@ DEFAULTS = dict(flatten(RELEASED["keys"]))
 CHANGED = {
     **{"eval.stages": "last", "rounds.labels": "gate"},
     **{"lookahead.candidates": 3, "lookahead.depth": 15},  # They are comap_search's now.
+    **{"train.attention": "auto", "train.remat": None},
 }
 
 

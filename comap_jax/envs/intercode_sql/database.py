@@ -5,7 +5,7 @@ So this file is run as a process of its own, and imports only the standard libra
 """
 
 import contextlib
-import pickle
+import json
 import re
 import signal
 import sqlite3
@@ -13,7 +13,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 MAX_ROWS, MAX_CHARACTERS, MAX_VALUE_BYTES, MAX_HEAP_BYTES = 10_000, 2**21, 100_000, 2**29
 _MAX_SECONDS = 86_400
@@ -52,7 +52,7 @@ class Worker:
         with self._lock:
             try:
                 reply = self._ask((path.as_uri(), statement, self._seconds))
-            except (EOFError, OSError, pickle.UnpicklingError) as error:
+            except (OSError, json.JSONDecodeError) as error:
                 if (status := self.close()) != -signal.SIGALRM:
                     raise OSError(f"SQLite's process failed with status {status}.") from error
                 reply = f"it took more than {self._seconds:g} seconds"
@@ -61,7 +61,7 @@ class Worker:
                 raise
         if isinstance(reply, str):
             raise QueryError(reply)
-        return reply
+        return list(map(tuple, reply))
 
     def close(self) -> int | None:
         """Returns the exit status of the process, if there was one."""
@@ -81,9 +81,13 @@ class Worker:
             start_new_session=True,  # Ctrl-C is for the run, which stops when it can.
         )
         assert process.stdin and process.stdout
-        pickle.dump(request, process.stdin)
-        process.stdin.flush()
-        return pickle.load(process.stdout)
+        _send(request, process.stdin)
+        return json.loads(process.stdout.readline(), object_hook=lambda x: bytes.fromhex(x["blob"]))
+
+
+def _send(message: object, pipe: IO[bytes]) -> None:
+    pipe.write(json.dumps(message, default=lambda blob: {"blob": blob.hex()}).encode() + b"\n")
+    pipe.flush()
 
 
 def _serve() -> None:
@@ -92,14 +96,11 @@ def _serve() -> None:
         signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A scheduler sends it to the whole job.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
-    with contextlib.suppress(EOFError):
-        while True:
-            uri, statement, seconds = pickle.load(sys.stdin.buffer)
-            signal.setitimer(signal.ITIMER_REAL, min(seconds, _MAX_SECONDS))
-            reply = _rows_or_error(uri, statement)
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            pickle.dump(reply, sys.stdout.buffer)
-            sys.stdout.buffer.flush()
+    for uri, statement, seconds in map(json.loads, sys.stdin.buffer):
+        signal.setitimer(signal.ITIMER_REAL, min(seconds, _MAX_SECONDS))
+        reply = _rows_or_error(uri, statement)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        _send(reply, sys.stdout.buffer)
 
 
 def _rows_or_error(uri: str, statement: str) -> Rows | str:
