@@ -19,7 +19,10 @@ _STAND_IN = {
     "model": {"name": "scratch-micro", "dtype": "float32", "lora_rank": 0, "revision": None},
     "mesh": dict.fromkeys(("data", "fsdp", "tensor", "replicas", "scan_layers")),
     "train": {"attention": "blockwise", "row_step": None, "fill_rows": True, "remat": False},
-    "rollout": {"slots": 32, "rows": 1, "guesses": 0},
+    "rollout": {"slots": 16, "rows": 16, "chunk": 8, "guesses": 0},
+    "prompt": {"cut": True, "condense": True}
+    | dict.fromkeys(("max_action_tokens", "max_observation_tokens", "max_reflection_tokens"), 2),
+    "eval": {"watch": False, "max_episodes": 1},
 }
 """A check's trial with this small model counts the decision steps that each phase learns."""
 _EPISODES = 64
