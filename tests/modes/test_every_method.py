@@ -119,7 +119,8 @@ def test_a_method_is_checked_played_and_loaded_on_a_server(name, tmp_path, capsy
 
 @pytest.mark.parametrize("name", methods.names())
 def test_a_plan_traces_each_trained_role_and_counts_each_copy(name, monkeypatch):
-    monkeypatch.setattr(footprint, "_needs", lambda step: 1)  # It would compile the step.
+    monkeypatch.setattr(footprint, "_compiled", lambda step: step)  # Tracing is enough here.
+    monkeypatch.setattr(footprint, "_needs", lambda step: 1)
     config = resolve({"method.name": name, "proplay.embedder": "words", "mesh.scan_layers": True})
     arch, own, method = huggingface.architecture(SMALL), jax.devices()[:1], methods.load(name)
     phases = footprint.measure(config, arch, make_mesh(own), own, 2**30).phases
