@@ -19,6 +19,7 @@ from comap_jax.core import (
     UserError,
     WarmStartConfig,
 )
+from comap_jax.core.challenge import ChallengeConfig
 from comap_jax.schema import EvalConfig, MethodConfig, Runtime
 
 ABLATIONS = (
@@ -131,6 +132,7 @@ SECTIONS: Sections = {
     "rounds": RoundsConfig,
     "lookahead": AlternativesConfig,
     "calibration": CalibrationConfig,
+    "challenge": ChallengeConfig,
     "eval": ComapEvalConfig,
 }
 

@@ -47,7 +47,7 @@ from comap_jax.methods.comap.agent import (
     Teacher,
 )
 from comap_jax.methods.comap.config import ABLATIONS, SECTIONS, settings_of
-from comap_jax.methods.comap.extensions import calibration, probes, relabelling
+from comap_jax.methods.comap.extensions import calibration, probes, relabelling, succession
 from comap_jax.methods.comap.labels import FirstLabeller, ReturnLabeller
 from comap_jax.methods.comap.losses import (
     ComapExamples,
@@ -79,7 +79,10 @@ class Comap(Method):
     def train_round(self, params: RoleParams) -> RoleParams:
         """Runs one round: the agent plays, then the world model learns, and then the policy."""
         rollouts = self.collect_rollouts(params)
-        params = params | self.update_world_model(params, rollouts)
+        updated = self.update_world_model(params, rollouts)
+        if updated and self.config.challenge.episodes:
+            updated = succession.challenged(self, params, updated)
+        params = params | updated
         return params | self.update_policy(params, rollouts)
 
     def collect_rollouts(self, params: RoleParams) -> list[Rollout]:

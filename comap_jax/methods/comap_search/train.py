@@ -29,6 +29,7 @@ from comap_jax.core import (
     WarmStartConfig,
     metrics,
 )
+from comap_jax.core.challenge import ChallengeConfig, challenger_wins
 from comap_jax.core.warm_start import fit_policy
 from comap_jax.methods.comap_search.config import ABLATIONS, ComapSearchConfig, LookaheadConfig
 from comap_jax.methods.comap_search.search import SearchAgent
@@ -47,6 +48,7 @@ class ComapSearch(SelfImitation):
     sections: Sections = {
         "warm_start": WarmStartConfig,
         "lookahead": LookaheadConfig,
+        "challenge": ChallengeConfig,
         "comap_search": ComapSearchConfig,
     }
     ablations = ABLATIONS
@@ -67,7 +69,12 @@ class ComapSearch(SelfImitation):
         self.keep_wins(played)
         if self.trains_world_model and is_real:
             fit = self.config.comap_search.world_model
-            params = params | {WORLD_MODEL: self.learn_steps(params[WORLD_MODEL], played, fit)}
+            trained = self.learn_steps(params[WORLD_MODEL], played, fit)
+            if not self.config.challenge.episodes:
+                params = params | {WORLD_MODEL: trained}
+            elif challenger_wins(self, params, trained):
+                params = params | {WORLD_MODEL: trained}
+                self.memory.pop("_imagined", None)  # Only the old one has vouched for them.
         imagined = self.reanalyse(params, played) if self.reanalyses else []
         return params | {POLICY: self.imitate(params[POLICY], imagined)}
 
@@ -188,6 +195,8 @@ class ComapSearch(SelfImitation):
         super().validate(config, env)
         if config.comap_search.imagined_rounds and not config.comap_search.imagined_tasks:
             raise UserError("comap_search.imagined_rounds needs comap_search.imagined_tasks.")
+        if config.challenge.episodes and not _imagines(config.method.ablations):
+            raise UserError("With no_world_model no state is predicted: unset challenge.episodes.")
 
     @classmethod
     def stages(cls, config: Config) -> list[str]:
