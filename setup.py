@@ -11,8 +11,9 @@ DATA = ["array-record", "tensorflow-datasets>=4.9.10"]
 WEBSHOP = ["nltk", "rapidfuzz>=3", "regex"]
 ONNX = "onnxruntime>=1.19"
 WEBSOCKETS = "websockets>=15"
-TESTED = [GCSFS, ONNX, SCIENCEWORLD, WEBSOCKETS, *DATA, *WEBSHOP]
-ORACLES = ["bm25s", "gguf", "gymnasium", "peft", "textarena", "torch"]
+SERVE = ["starlette", "uvicorn"]
+TESTED = [GCSFS, ONNX, SCIENCEWORLD, WEBSOCKETS, *DATA, *SERVE, *WEBSHOP]
+ORACLES = ["bm25s", "gguf", "gymnasium", "openai", "peft", "textarena", "torch"]
 USERS = ["ipykernel", "nbclient", "playwright"]  # They run the notebooks, and drive a browser.
 
 setup(
@@ -72,6 +73,7 @@ setup(
         "gym": ["gymnasium", "textarena"],  # GEM pins old versions of msgspec and nltk.
         "openenv": [WEBSOCKETS],
         "data": DATA,
+        "serve": SERVE,
         "webshop": WEBSHOP,
         "webshop-tagger": [*WEBSHOP, "spacy>=3.8"],
         "gcs": [GCSFS],

@@ -132,8 +132,14 @@ class Workdir:
         """Returns what the method knew after `stage`, besides its weights."""
         return (self._read(self.path / "memory" / f"{stage}.json") or {}).get("memory", {})
 
-    def write_memory(self, stage: str, memory: Record) -> None:
-        self._write(self.path / "memory" / f"{stage}.json", {"memory": memory})
+    def read_document(self, stage: str) -> str | None:
+        """Returns that memory as Markdown, if the method has written it so."""
+        return (self._read(self.path / "memory" / f"{stage}.json") or {}).get("document")
+
+    def write_memory(self, stage: str, memory: Record, document: str | None = None) -> None:
+        self._write(
+            self.path / "memory" / f"{stage}.json", {"memory": memory, "document": document}
+        )
 
     def write_learned(self, stage: str, split: str, repeat: int, memory: Record) -> None:
         """Stores what a method has learned in the course of an evaluation."""

@@ -287,6 +287,18 @@ class Harness:
                 weights, data, loss, settings, self.seed(phase), report, teacher, decay, saver
             )
 
+    def gradients(
+        self, phase: str, weights: Params, sets: Sequence[TrainingSet], loss: Objective
+    ) -> Iterator[Params]:
+        """Yields the gradient of a loss that reads no teacher, on each set of decision steps."""
+        sizes = [sum(map(len, data)) for data in sets]
+        with self._phase(phase, sum(sizes), "steps", lambda: 0) as bar:
+            for data, size in zip(sets, sizes, strict=True):
+                gradient, tokens = self.backend.trainer.gradient(weights, data, loss)
+                self.costs.trained_tokens += tokens
+                bar.update(size)
+                yield gradient
+
     def nll(self, weights: Params, examples: Sequence[Sequence[Example]]) -> float | None:
         """Returns the weighted mean NLL of examples, given by episode; None if nothing counts."""
         return self.backend.trainer.nll(weights, examples)

@@ -167,6 +167,10 @@ class Method(abc.ABC):
     def reopen(self, run: Workdir) -> None:  # noqa: B027
         """Is told of its own stored run, before that is resumed, evaluated or played."""
 
+    def document(self) -> str | None:
+        """Returns its memory as Markdown, for the report and the export, if it is worth reading."""
+        return None
+
     def reserve(self) -> int:
         """Returns how many tokens of the context must stay free after the history."""
         return self.config.prompt.max_action_tokens + 1

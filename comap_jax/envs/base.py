@@ -97,6 +97,8 @@ class Environment(abc.ABC):
     success_means: str = "the goal was reached"
     has_expert: bool = True
     has_symmetry: bool = False
+    admits_tasks: bool = False
+    """Whether it has `describe` and `admit`, so that a model can write training tasks."""
     lists_actions: bool = True
     """Whether its games have `admissible_actions`."""
     shows_effects: bool = False
@@ -169,6 +171,22 @@ class Environment(abc.ABC):
     def type_of_task(self, task: str) -> str | None:
         """Returns the family that a task belongs to, by which a report filters episodes."""
         return None
+
+    def describe(self, task: str) -> str:
+        """Returns the text from which `admit` would make the same task."""
+        raise UserError(f"{self.name} cannot describe its tasks.")
+
+    def admit(self, text: str) -> str:
+        """Returns the id of the training task that a text describes. The id holds the whole task.
+
+        Raises `ValueError` with the reason if it is malformed, cannot be won, or is held out.
+        """
+        raise UserError(f"{self.name} admits no new tasks.")
+
+    def diagnose(self, lost: Played) -> str:
+        """Says in a few fixed words how an episode was lost."""
+        rejected = sum(self.is_rejection(step.observation) for step in lost.steps)
+        return "rejected actions" if 2 * rejected > len(lost.steps) else "goal not reached"
 
     def progress(self, episode: Played) -> float:
         """Grades how near an episode came to its goal, from 0 to 1. Only training reads it."""

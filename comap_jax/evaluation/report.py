@@ -31,6 +31,7 @@ def write_report(
     metrics: list[Record],
     example: Record | None,
     browser: Browser | None = None,
+    document: str | None = None,
 ) -> None:
     """Renders the contents of results.json and metrics.jsonl, an example, and all episodes."""
     with matplotlib.rc_context(STYLE):
@@ -53,6 +54,7 @@ def write_report(
         costs=_cost_table(results),
         example=example,
         browser=browser,
+        document=document,
     )
     storage.replace(path, summary.printable(page).encode())
 

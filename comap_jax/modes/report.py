@@ -15,7 +15,7 @@ from comap_jax.workdir import Workdir
 def run(workdir: Workdir) -> None:
     """A damaged file of episodes is named and left out: the figures do not depend on it."""
     workdir.read_manifest()
-    workdir.finished_stage()
+    last = workdir.finished_stage()
     results, browser, example = workdir.read_results() or {}, Browser(), None
     for record in reversed(results["evaluations"]):
         name = f"{stage_title(record)}, {record['split']}"
@@ -28,7 +28,8 @@ def run(workdir: Workdir) -> None:
             example = example or _example(record, episodes)
     for records in "evaluations", "held_out":
         results[records] = list(map(migrations.current_record, results[records]))
-    write_report(workdir.report, results, workdir.read_metrics(), example, browser)
+    document = workdir.read_document(last)
+    write_report(workdir.report, results, workdir.read_metrics(), example, browser, document)
     print_summary(results, example)
     for note in browser.notes:
         print(f"warning: {note}", file=sys.stderr)

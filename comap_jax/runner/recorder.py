@@ -109,7 +109,7 @@ class RunRecorder:
         if params:
             checkpoints.save(self._workdir.checkpoint(stage), params)
         if self._method.memory and hosts.is_primary():
-            self._workdir.write_memory(stage, self._method.memory)
+            self._workdir.write_memory(stage, self._method.memory, self._method.document())
         spent = Costs()
         for use in self._costs.keys() - {"evaluation"}:
             spent.add(self._costs[use])

@@ -97,6 +97,20 @@ class Trainer:
             _save(checkpointer, train_state, at)
         return train_state.weights, train_state.teacher
 
+    def gradient(
+        self, weights: Params, data: TrainingSet, objective: Objective
+    ) -> tuple[Params, int]:
+        """Returns the objective's gradient over all of `data`, with no dropout, and its tokens."""
+        stopping.stop_if_asked()
+        models = self._read, objective, self._frozen, sharding.place(self.mesh, weights), None
+        rows = packer(self._config.train, self.mesh, objective.terms)
+        ((batches, _, tokens),) = rows.exact(data, sum(map(len, data)))
+        with jax.set_mesh(self.mesh):
+            shares = (
+                steps.gradient(*models, split_rows(self.mesh, b), None, None) for b in batches
+            )
+            return _sum(shares)[0], tokens
+
     def nll(self, weights: Params, examples: Sequence[Sequence[Example]]) -> float | None:
         """Returns the weighted mean NLL of examples, given by episode; None if nothing counts."""
         stopping.stop_if_asked()

@@ -6,9 +6,11 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from comap_jax.config import resolve
+from comap_jax.core import NllLoss
 from comap_jax.data.packing import Packer
 from comap_jax.data.trees import Example
 from comap_jax.errors import UserError
@@ -222,3 +224,17 @@ def test_the_host_stays_one_microbatch_ahead_since_a_long_queue_deadlocks(batch_
     trainer.fit(STUDENT, episodes(POLICY), POLICY, settings, 0, lambda row: None)
     assert len(pending) > 4
     assert max(pending) <= 1
+
+
+def test_a_small_step_along_one_gradient_changes_another_loss_by_their_dot_product():
+    trainer, loss = Trainer(tiny.MODEL, FROZEN, make_mesh(), CONFIG), NllLoss(("imitation",))
+    task, held_out = (episodes(loss, seed) for seed in (1, 2))
+    (g, tokens), (reference, _) = (trainer.gradient(STUDENT, x, loss) for x in (task, held_out))
+    flat, size = [[e for step in episode for e in step] for episode in held_out], 1e-2
+
+    def after(step):
+        return trainer.nll(optax.tree.add_scale(STUDENT, step, g), flat)
+
+    slope = (after(size) - after(-size)) / (2 * size)
+    assert tokens > 0 and abs(slope) > 1e-3
+    assert slope == pytest.approx(float(optax.tree.vdot(g, reference)), rel=0.02)

@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
 MANUAL = sorted(DOCS.rglob("*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
-MAX_WORDS = 21_800
+MAX_WORDS = 25_000
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -42,7 +42,7 @@ def python_blocks(page):
 
 
 def test_the_manual_keeps_to_its_word_limit():
-    assert sum(len(read(page).split()) for page in MANUAL) <= MAX_WORDS
+    assert sum(len(read(page).split()) for page in [ROOT / "README.md", *MANUAL]) < MAX_WORDS
 
 
 def test_the_key_tables_are_current():

@@ -132,6 +132,17 @@ class TrialHarness(Harness):
         found.work += [Work(self.stage, name, *work)] if shares else []
         return weights, teacher
 
+    def gradients(
+        self, phase: str, weights: Params, sets: Sequence[TrainingSet], loss: Objective
+    ) -> Iterator[Params]:
+        name, found = self._name(phase), self.found
+        if sets and name not in found.results:
+            with self._timing(name, "train.rows, train.row_length or train.loss_chunk"):
+                found.results[name] = list(super().gradients(phase, weights, sets[:1], loss))
+            found.rates[name] /= sum(map(len, sets[0]))
+        found.work += [Work(self.stage, name, episodes=len(data)) for data in sets]
+        return (found.results[name][0] for _ in sets)
+
     def nll(self, weights: Params, examples: object) -> None:
         return None
 

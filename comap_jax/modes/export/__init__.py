@@ -8,7 +8,7 @@ from pathlib import Path
 import filelock
 import safetensors
 
-from comap_jax.errors import UserError, explained
+from comap_jax.errors import UserError, explained, printable
 from comap_jax.modes.export.exporter import Exporter
 from comap_jax.runner import inputs
 from comap_jax.schema import Config
@@ -20,21 +20,30 @@ _PARTIAL = ".comap_jax.partial"
 def run(config: Config, workdir: Workdir, output: str, stage: str | None) -> None:
     if "://" in output:
         raise UserError(f"--output must be a local folder, not {output}. Copy it there afterwards.")
-    if config.model.url:
-        raise UserError("This run's model is on a server, so it has no weights to export.")
     folder = Path(output).expanduser()
     _check_empty(folder)
     stage = workdir.chosen_stage(stage)
+    document = workdir.read_document(stage)
+    if config.model.url and not document:
+        raise UserError("This run's model is on a server, so it has no weights to export.")
     inputs.check_unchanged(workdir, inputs.model_fingerprint(config))
-    exporter = Exporter(config, workdir, stage)
+    exporter = None if config.model.url else Exporter(config, workdir, stage)
     with explained(f"Cannot export to {folder}"), _staging(folder) as partial:
-        if (free := shutil.disk_usage(partial).free) < exporter.size:
-            raise OSError(
-                f"It needs {exporter.size / 1e9:.3g} GB, and there are {free / 1e9:.3g} GB free."
-            )
-        for role in exporter.roles:
-            exporter.write(role, partial / role)
-    print(f"Exported {stage} to {' and '.join(str(folder / role) for role in exporter.roles)}.")
+        if exporter:
+            _write_roles(exporter, partial)
+        if document:
+            (partial / "memory.md").write_text(printable(document), "utf-8")
+    names = [*(exporter.roles if exporter else ()), *["memory.md"] * bool(document)]
+    print(f"Exported {stage} to {' and '.join(str(folder / name) for name in names)}.")
+
+
+def _write_roles(exporter: Exporter, folder: Path) -> None:
+    if (free := shutil.disk_usage(folder).free) < exporter.size:
+        raise OSError(
+            f"It needs {exporter.size / 1e9:.3g} GB, and there are {free / 1e9:.3g} GB free."
+        )
+    for role in exporter.roles:
+        exporter.write(role, folder / role)
 
 
 def _check_empty(folder: Path) -> None:
