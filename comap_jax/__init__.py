@@ -13,8 +13,9 @@ from comap_jax.errors import UserError
 if TYPE_CHECKING:
     from comap_jax.inference.language_model import LanguageModel
     from comap_jax.runner.interactive import InteractiveAgent
+    from comap_jax.runner.world_model import InteractiveWorldModel
 
-__all__ = ["UserError", "load_agent", "load_model", "make_env"]
+__all__ = ["UserError", "load_agent", "load_model", "load_world_model", "make_env"]
 
 
 def load_model(
@@ -39,3 +40,17 @@ def load_agent(
     from comap_jax.runner.interactive import load_agent
 
     return load_agent(workdir, stage, overrides or {})
+
+
+def load_world_model(
+    path: str | os.PathLike[str],
+    stage: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> "InteractiveWorldModel":
+    """Loads the world model of an export, or of a run after `stage`, by default its best.
+
+    `overrides` sets runtime keys, such as `{"rollout.slots": 8}`.
+    """
+    from comap_jax.runner.world_model_loading import load_world_model
+
+    return load_world_model(path, stage, overrides)

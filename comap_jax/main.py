@@ -23,6 +23,7 @@ MODES = {
     "train": "train",
     "eval": "evaluate",
     "play": "play",
+    "score": "score",
     "report": "report",
     "export": "export",
     "check": "check",
@@ -36,6 +37,7 @@ _PURPOSES = """modes:
   train    train a config into a workdir, or resume the run there (the default)
   eval     evaluate a run's last finished stage
   play     watch a run's agent on one task, or type the actions yourself
+  score    score the world model of a run or an export on a file of episodes
   report   print a run's summary, and write its report.html
   export   write a run's weights as Hugging Face folders
   check    try a config for a few minutes, and project its memory and hours
@@ -49,6 +51,7 @@ In a sweep, --config.KEY@NAME=VALUE sets it for one environment or method."""
 _FLAGS = {
     "eval": ("workdir", "stage"),
     "play": ("workdir", "task", "manual", "stage"),
+    "score": ("workdir", "source", "depth", "stage", "output"),
     "export": ("workdir", "output", "stage"),
     "check": (),
     "plan": ("topology",),
@@ -57,7 +60,15 @@ _FLAGS = {
     "compare": ("output", "reference"),
 }
 """What a mode's `run` takes after its subject, if not the workdir alone."""
-_OPTIONAL = ("source", "skip_bad", "only", "reference", "task", "manual", "stage")
+_REQUIRED = {
+    "score": ("workdir", "source"),
+    "export": ("workdir", "output"),
+    "check": (),
+    "plan": ("topology",),
+    "data": ("output",),
+    "compare": (),
+}
+"""Which of those it cannot do without, if not the workdir alone."""
 _OVERRIDE = "--config."
 
 
@@ -117,11 +128,14 @@ def parser() -> argparse.ArgumentParser:
     configs = f"{', '.join(shipped())}; for sweep: {', '.join(sweeps.shipped())}"
     parser.add_argument("--config", help=f"a Python file, or one of: {configs}")
     parser.add_argument("--workdir", type=Workdir, help="the run's folder, or a gs:// path")
-    parser.add_argument("--stage", help="for eval (else the last), play and export (else the best)")
+    parser.add_argument("--stage", help="a finished stage; else the last for eval, and the best")
     parser.add_argument("--task", help="for play: a task id; else the first one that is evaluated")
     parser.add_argument("--manual", action="store_true", help="for play: type the actions")
-    parser.add_argument("--output", help="for export, data and compare: the folder to write")
-    parser.add_argument("--source", help="for data: trajectories to import; else the expert plays")
+    parser.add_argument("--output", help="for export, data, score and compare: the folder to write")
+    parser.add_argument(
+        "--source", help="episodes to score, or for data to import; else the expert's"
+    )
+    parser.add_argument("--depth", type=int, help="for score: most imagined steps ahead; else 3")
     parser.add_argument("--skip_bad", action="store_true", help="for data: list bad records, go on")
     parser.add_argument("--topology", help="for plan: TPUs or GPUs, such as v5e:4x4 or H100:8")
     parser.add_argument("--only", metavar="NAME,...", help="for sweep: environments and methods")
@@ -137,14 +151,14 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _mode_flags(args: argparse.Namespace) -> list[Any]:
-    needed = _FLAGS.get(args.mode, ("workdir",))
-    optional = needed if args.mode == "compare" else _OPTIONAL
-    for name in "workdir", "output", "topology", *_OPTIONAL:
-        if name in needed and name not in optional and not getattr(args, name):
+    taken = _FLAGS.get(args.mode, ("workdir",))
+    for name in _REQUIRED.get(args.mode, ("workdir",)):
+        if not getattr(args, name):
             raise UserError(f"--mode={args.mode} needs --{name}.")
-        if name not in (*needed, "workdir") and getattr(args, name):
+    for name in sorted({name for names in _FLAGS.values() for name in names} - {"workdir", *taken}):
+        if getattr(args, name):
             raise UserError(f"--mode={args.mode} takes no --{name}.")
-    return [getattr(args, name) for name in needed]
+    return [getattr(args, name) for name in taken]
 
 
 def uses_several_hosts(args: argparse.Namespace) -> bool:
@@ -167,6 +181,10 @@ def subject_of(args: argparse.Namespace, rest: list[str]) -> tuple[Any, ...]:
     if args.mode == "report":
         _overrides(rest)
         return ()
+    if args.mode == "score":  # Its workdir may be an export.
+        if args.config:
+            raise UserError("--mode=score takes no --config: a world model has its own.")
+        return (_overrides(rest),)
     if args.mode == "sweep":
         if not args.config:
             raise UserError(

@@ -69,3 +69,12 @@ def smoke_run(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("runs") / "smoke é"
     assert main([*SMOKE, f"--workdir={workdir}"]) == 0
     return workdir
+
+
+@pytest.fixture(scope="session")
+def smoke_export(smoke_run):
+    """That run's export, with greedy sampling."""
+    output = smoke_run.with_name("export é")
+    flags = [f"--workdir={smoke_run}", f"--output={output}", "--config.eval.temperature=0"]
+    assert main(["--mode=export", *flags]) == 0
+    return output

@@ -118,7 +118,7 @@ class PromptBuilder:
     def encode_action(self, action: str, thought: str | None = None) -> Response:
         """Writes the reply that gives `action`. A thought is cut to leave room for the action."""
         encode, limit = self.chat.encode, self.settings.max_action_tokens
-        tokens = self._spell(action)[: limit - 1 if self.settings.cut else None]
+        tokens = self.spell(action)[: limit - 1 if self.settings.cut else None]
         if len(tokens) >= limit:
             raise UserError(
                 f"prompt.max_action_tokens is {limit}, but {action!r} needs {len(tokens) + 1}."
@@ -147,7 +147,7 @@ class PromptBuilder:
 
     def without_thought(self, reply: Response) -> Response:
         """Returns the reply's action alone, cut if it is longer than a reflection may be."""
-        tokens = self._spell(reply.action)[: self.settings.max_reflection_tokens]
+        tokens = self.spell(reply.action)[: self.settings.max_reflection_tokens]
         return Response(tokens, reply.action)
 
     def last_response(self, history: History) -> Response | None:
@@ -169,7 +169,7 @@ class PromptBuilder:
         limit = self.settings.max_action_tokens
         if step.tokens is not None:
             return Response(step.tokens, step.action, step.thought, step.end)
-        if self.settings.cut or len(spelt := self._spell(step.action)) < limit:
+        if self.settings.cut or len(spelt := self.spell(step.action)) < limit:
             return self.encode_action(step.action, step.thought)
         return Response(spelt[:limit], step.action, end=())  # The limit had cut the agent's own.
 
@@ -179,7 +179,7 @@ class PromptBuilder:
         system = self.chat.encode(system_prompt(self.env, self.settings))
         return self.chat.begin + system + self.chat.after_system
 
-    def _spell(self, action: str) -> Tokens:
+    def spell(self, action: str) -> Tokens:
         """A command that would be read as Markdown, such as `__init__`, is written as code."""
         label = f"{_ACTION} " if self.settings.thoughts else ""
         forms = label + action, f"{label}`{action}`"

@@ -83,6 +83,15 @@ def play_and_load(workdir, name, capsys, monkeypatch):
         ]:
             with contextlib.nullcontext() if has_part else pytest.raises(comap_jax.UserError):
                 call()
+        if name not in IMAGINING:
+            with pytest.raises(comap_jax.UserError, match="no world model"):
+                comap_jax.load_world_model(workdir)
+            return
+        agent.reset(game.observation)
+        with comap_jax.load_world_model(workdir) as model:
+            (prediction,) = model.predict([[game.observation]], ["look"])
+        assert prediction.observation == agent.imagine("look")
+        assert (prediction.done is not None) == (name == "comap_search")
 
 
 @pytest.mark.usefixtures("smoke_vocabulary")

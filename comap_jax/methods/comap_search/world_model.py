@@ -72,6 +72,7 @@ class OutcomeModel(WorldModel):
     """The world model, with its heads."""
 
     min_confidence: float = 0.0
+    predicts_outcomes: ClassVar[bool] = True
 
     @functools.cached_property
     def heads(self) -> Tokens:
@@ -87,6 +88,15 @@ class OutcomeModel(WorldModel):
             reply = yield Generate(role, prompt + self._closed(state), 1, probe=self.heads)
         after = self.prompts.append(history, action.tokens, state)
         return Prediction(state, after, Estimate.read(reply.probed), confidence)
+
+    def outcome(
+        self, history: History, action: Tokens, state: Tokens, confidence: float
+    ) -> Program[tuple[float, bool, bool]]:
+        """Returns an imagined step's reward, end and success, read where `step` reads them."""
+        role, prompt = self.prompt(history, action)
+        prompt += self._closed(state) if confidence >= self.min_confidence else ()
+        estimate = Estimate.read((yield Generate(role, prompt, 1, probe=self.heads)).probed)
+        return estimate.reward, max(estimate.done, estimate.won) > 0.5, estimate.won > 0.5
 
     def transitions(
         self,
