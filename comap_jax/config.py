@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 
 from comap_jax import methods, plugins, storage
 from comap_jax.core import Method
+from comap_jax.data.demonstrations import REWARD_ALONE
 from comap_jax.errors import UserError, unknown
 from comap_jax.model.architecture import PRESETS
 from comap_jax.openai_client import checked_url, request_options
@@ -66,6 +67,8 @@ def resolve(*layers: Layer) -> Config:
     values = {name: key.default for name, key in keys.items()}
     for name, value in given.items():
         values[name] = _converted(name, keys.get(name) or _refuse(name, keys), value)
+    if values["data.demonstrations"] == "none":  # In a config file, as on the command line.
+        values["data.demonstrations"] = None
     for name in own:
         if "path" in own[name].marks and not (name == "model.name" and values["model.url"]):
             values[name] = _absolute(name, own[name], values[name])
@@ -142,6 +145,11 @@ def _check(config: Config, method: type[Method]) -> None:
         raise UserError(f"{name} needs stages with different one-word names, not {stages!r}.")
     for ablation in sorted({*(config.method.ablations or ())} - {*method.ablations}):
         raise unknown(f"{name} ablation", ablation, method.ablations or ["(it has none)"])
+    if config.data.demonstrations is None and method.uses_demonstrations(config):
+        raise UserError(
+            f"{name} needs demonstrations here, and data.demonstrations is none. "
+            f"These learn from reward alone: {REWARD_ALONE}."
+        )
     if model.url:
         checked_url(model.url)
         request_options(model.options, "model.options")

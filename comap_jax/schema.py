@@ -126,8 +126,8 @@ class ModelConfig(Section):
 class DataConfig(Section):
     """The source of the demonstrations, and which of them are learned from."""
 
-    #: `expert`, a dataset's folder, or a file of episodes
-    demonstrations: Annotated[PathOrBucket, "fingerprinted"] = "expert"
+    #: `expert`, a dataset's folder, a file of episodes, or `none` to learn from reward alone
+    demonstrations: Annotated[PathOrBucket | None, "fingerprinted"] = "expert"
     episodes: PositiveInt = 3119  #: Demonstrations that the expert plays
     min_reward: float | None = None  #: Reward from which a lost episode in a file is imitated
     unlisted: bool = False  #: Also train on a file's tasks that are in no split

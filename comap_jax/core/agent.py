@@ -251,6 +251,7 @@ class Agent:
             log_probs=chosen.log_probs,
             reward=outcome.reward,
             done=outcome.done,
+            truncated=outcome.truncated,
             info=dict(info),
         )
 

@@ -16,7 +16,7 @@ from comap_jax.envs.starting import Defect
 from comap_jax.errors import EnvFault
 from comap_jax.inference.requests import Act, Program, Start, T
 
-_GAME_OVER = Outcome("", 0.0, done=True, success=False)
+_GAME_OVER = Outcome("", 0.0, done=True, success=False, truncated=True)
 _CHECK_EVERY = 8  # Faults. Each may be a time-out, so an outage must not wait for a whole pass.
 _PROBES = 3
 

@@ -89,6 +89,8 @@ class Harness:
     last_costs: Costs = dataclasses.field(default_factory=Costs)
     """The costs of the latest `rollout`."""
     extra_context: int = 0
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    """Those of this stage."""
 
     @property
     def chat(self) -> Chat:
@@ -113,6 +115,12 @@ class Harness:
                 "Lower that, or the method's own limits on tokens."
             )
         self.extra_context = -(-tokens // _WIDENING) * _WIDENING
+
+    def warn(self, text: str) -> None:
+        """Tells the user, once in a stage, on the terminal and in the report."""
+        if text not in self.warnings:
+            self.warnings.append(text)
+            print(printable(f"warning: {self.stage}: {text}"), file=sys.stderr)
 
     def seed(self, *names: object) -> int:
         """Returns a seed that is keyed by the run's seed, the stage and what it is for."""

@@ -40,7 +40,7 @@ def state_room(method: Method) -> int:
 def fit_policy(method: Method, start: Params) -> Params:
     """Imitates the demonstrations and, with `warm_start.joint`, learns their states too."""
     h, settings = method.harness, method.config.warm_start
-    if POLICY in method.inherited_roles:
+    if POLICY in method.inherited_roles or method.config.data.demonstrations is None:
         return start
     episodes, fit = method.passes(h.demonstrations, settings.policy)
     data = [method.examples.from_episode(e, True, settings.joint) for e in episodes]

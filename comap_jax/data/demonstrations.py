@@ -19,6 +19,7 @@ from comap_jax.schema import Config
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+REWARD_ALONE = "grpo, gigpo, self_imitation and comap_search"
 
 
 def step_limit(config: Config, env: Environment) -> int:
@@ -85,7 +86,11 @@ def demonstrate_all(
 def require_expert(config: Config, env: Environment) -> None:
     """Refuses an environment that cannot play the demonstrations that `config` asks for."""
     if not env.has_expert:
-        raise UserError(f"{env.name} has no expert. Give your own with data.demonstrations.")
+        raise UserError(
+            f"{env.name} has no expert. Give your own with data.demonstrations. Or set "
+            "--config.data.demonstrations=none, and a pretrained model learns from reward alone, "
+            f"as it can with {REWARD_ALONE}."
+        )
     if config.data.noise and not env.lists_actions:
         raise UserError(f"{env.name} lists no admissible actions: set data.noise to 0.")
 

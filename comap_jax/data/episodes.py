@@ -14,7 +14,7 @@ from comap_jax.errors import UserError, check_version, explained, shortened
 FORMAT_VERSION = 1
 MAX_BYTES = 2 * 2**30
 _UNSTORED: dict[str, Any] = dict.fromkeys(
-    ("tokens", "draft_tokens", "end", "log_probs", "reward", "done")
+    ("tokens", "draft_tokens", "end", "log_probs", "reward", "done", "truncated")
 )
 _FLAGS = {
     **dict.fromkeys(("true", "1", "1.0"), True),
@@ -50,7 +50,8 @@ class Step:
     log_probs: tuple[float, ...] | None = dataclasses.field(default=None, repr=False)
     reward: float | None = dataclasses.field(default=None, repr=False)
     done: bool | None = dataclasses.field(default=None, repr=False)
-    """These four are not stored either: two of the executed `Response`, and two of its outcome."""
+    truncated: bool | None = dataclasses.field(default=None, repr=False)
+    """These five are not stored either: two of the executed `Response`, three of its outcome."""
     info: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False, hash=False)
     """A method's own values, such as ITP's `horizon`. They are stored beside the other fields."""
 

@@ -22,6 +22,8 @@ class Outcome:
     reward: float
     done: bool
     success: bool
+    truncated: bool = False
+    """Whether it is `done` only because a limit has cut it short, and could have gone on."""
 
 
 class Game(abc.ABC):

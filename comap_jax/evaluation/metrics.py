@@ -37,6 +37,26 @@ def rejections(episode: Episode, env: Environment) -> list[bool]:
     return [env.rejects(before, step.action, step.observation) for before, step in pairs]
 
 
+def why_alike(episodes: Sequence[Episode], env: Environment) -> str:
+    """Says why some episodes give nothing to learn from, and what may help."""
+    if not (steps := [step for episode in episodes for step in episode.steps]):
+        return "no episode could be played."
+    if all(episode.success for episode in episodes):
+        return "every episode was won. The training tasks are too easy for this policy."
+    if any(episode.success for episode in episodes):
+        return "each task was always won or always lost. Raise the temperature."
+    if 2 * sum(not step.action for step in steps) > len(steps):
+        return "most replies held no parsable action. See them with --mode=check."
+    if 2 * sum(flag for e in episodes for flag in rejections(e, env)) > len(steps):
+        return "the game rejected most actions. Name its commands in the instruction."
+    plays = {(e.task_id, tuple(step.action for step in e.steps)) for e in episodes}
+    if len(episodes) > len(plays) == len({episode.task_id for episode in episodes}):
+        return "all were lost, and each task was always played the same way. Raise the temperature."
+    if not any(e.steps and e.steps[-1].done and not e.steps[-1].truncated for e in episodes):
+        return "all were cut short before a win. Try more steps, easier tasks or demonstrations."
+    return "all were lost. Try easier tasks, a stronger model or demonstrations."
+
+
 def success_rate(episodes: Iterable[Episode], tasks: Sequence[str]) -> float:
     """The share of all tasks that were won. One that has no episode was not."""
     return sum(episode.success for episode in episodes) / len(tasks)

@@ -160,9 +160,16 @@ def remarks(results: Record) -> dict[str, str]:
         "Success means": results.get("success_means"),
         "Stream": STREAM if any("stream" in r for r in results["evaluations"]) else None,
         "Lost to faults": shortened(", ".join(lost), _LONGEST_LIST),
+        "Warnings": "\n".join(_warnings(results)),
         "Not measured": "; and ".join(results.get("unavailable", {}).values()),
     }
     return {title: line for title, line in lines.items() if line}
+
+
+def _warnings(results: Record) -> Iterator[str]:
+    by_stage = results.get("warnings", {})
+    for text in dict.fromkeys(text for texts in by_stage.values() for text in texts):
+        yield f"{', '.join(stage for stage in by_stage if text in by_stage[stage])}: {text}"
 
 
 def stage_title(record: Record) -> str:

@@ -117,6 +117,10 @@ class Grpo(IterativeMethod):
         loss = GrpoLoss(rl.clip_low, rl.clip_high, rl.kl_weight, rl.temperature)
         return {POLICY: RoleLoss(loss, has_teacher=rl.kl_weight > 0)}
 
+    @classmethod
+    def uses_demonstrations(cls, config: Config) -> bool:
+        return config.data.demonstrations is not None
+
     def train_round(self, number: int, params: RoleParams) -> RoleParams:
         h, settings, policy = self.harness, self.config.rl, params[POLICY]
         learner, (loss, has_reference) = h.on_one_curve(), self.losses(self.config)[POLICY]
@@ -128,6 +132,7 @@ class Grpo(IterativeMethod):
             rollouts = h.rollout("rollouts", {POLICY: policy}, games, self.roll_out, Rollout)
             reviewed = self.review(i, {POLICY: policy}, rollouts)
             h.log({"phase": "experience", "step": i + 1, **reviewed})
+            self.warn_if_tied(rollouts)
 
             groups = itertools.groupby(rollouts, lambda rollout: rollout.episode.task_id)
             if data := [each for _, group in groups for each in self.group_examples(list(group))]:
@@ -155,6 +160,16 @@ class Grpo(IterativeMethod):
         """By rollout and step. Every step has its episode's."""
         episodes = standardised([rollout.episode.reward for rollout in group])
         return [[a] * len(r.episode.steps) for a, r in zip(episodes, group, strict=True)]
+
+    def warn_if_tied(self, rollouts: Sequence[Rollout]) -> None:
+        """Says why, if no step of an iteration has an advantage. A group's rollouts adjoin."""
+        groups = itertools.groupby(rollouts, lambda rollout: rollout.episode.task_id)
+        if any(any(steps) for _, group in groups for steps in self.advantages(list(group))):
+            return
+        why = metrics.why_alike([rollout.episode for rollout in rollouts], self.harness.env)
+        self.harness.warn(
+            f"Every group of an iteration is tied, so nothing is being learned from reward: {why}"
+        )
 
     def group_examples(self, group: Sequence[Rollout]) -> list[list[StepExamples]]:
         rl, data = self.config.rl, list[list[StepExamples]]()

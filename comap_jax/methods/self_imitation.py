@@ -54,8 +54,14 @@ class SelfImitation(IterativeMethod):
     def validate(cls, config: Config, env: Environment) -> None:
         if 0 < config.self_imitation.steps < (limit := step_limit(config, env)):
             raise UserError(f"self_imitation.steps must be 0, or at least an episode's {limit}.")
+        if not config.self_imitation.steps and config.data.demonstrations is None:
+            raise UserError("With no demonstrations, self_imitation.steps must be above 0.")
         if config.self_imitation.augment and not env.has_symmetry:
             raise UserError(f"{env.name} has no symmetry: set self_imitation.augment to 0.")
+
+    @classmethod
+    def uses_demonstrations(cls, config: Config) -> bool:
+        return config.data.demonstrations is not None
 
     @classmethod
     def warm_start_key(cls, config: Config) -> object:
@@ -93,6 +99,9 @@ class SelfImitation(IterativeMethod):
         self.memory["_unspent"] = left
         if played:
             h.log({"phase": "experience", "success_rate": metrics.mean(e.success for e in played)})
+            if not any(episode.success for episode in played):
+                why = metrics.why_alike(played, h.env)
+                h.warn(f"No episode was won, so nothing is being learned from real wins: {why}")
         return played
 
     def play_batch(self, params: RoleParams, games: Sequence[tuple[str, int]]) -> list[Episode]:

@@ -49,6 +49,8 @@ class Built(NamedTuple):
 
 def load_demonstrations(config: Config, env: Environment) -> list[Episode]:
     """Reads the user's file, or has the expert play. The same config gives the same episodes."""
+    if config.data.demonstrations is None:
+        return []
     if config.data.demonstrations == "expert" and not inputs.learns_demonstrations(config):
         return []  # Worked examples are played by the method that shows them.
     return inputs.read_demonstrations(config, env) or expert_demonstrations(config, env)

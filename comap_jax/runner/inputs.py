@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -31,9 +32,7 @@ def model_folder(config: Config) -> Path | None:
 
 def learns_demonstrations(config: Config) -> bool:
     """Whether weights, or a new vocabulary, are made from `data.episodes` of them."""
-    return bool(method_of(config).trained_roles(config)) or (
-        config.model.from_scratch and not config.init_from
-    )
+    return bool(method_of(config).trained_roles(config)) or _is_random(config)
 
 
 def open_env(config: Config, splits: Iterable[str]) -> Environment:
@@ -58,15 +57,21 @@ def for_training(config: Config) -> Iterator[Environment]:
         if needs_expert and (env.has_expert or not _stays_random(config)):
             require_expert(config, env)
         method.validate(config, env)
+        if is_taught and config.data.demonstrations is None and _is_random(config):
+            print(
+                f"warning: {config.model.name} has random weights and no demonstrations, so it "
+                "will hardly write an action to reward. Set model.name to a pretrained model.",
+                file=sys.stderr,
+            )
         yield env
 
 
 def read_demonstrations(config: Config, env: Environment | None = None) -> list[Episode] | None:
-    """Returns the user's own demonstrations, or None if the expert is to play them.
+    """Returns the user's own demonstrations, or None if the config names no file of them.
 
     They are checked against `env`, or else against an environment that is opened for that.
     """
-    if (source := config.data.demonstrations) == "expert":
+    if (source := config.data.demonstrations) in ("expert", None):
         return None
     with contextlib.nullcontext(env) if env else contextlib.closing(open_env(config, ())) as env:
         episodes = training_episodes(*admission(config, env))
@@ -80,7 +85,7 @@ def admission(
     config: Config, env: Environment
 ) -> tuple[storage.Location, Environment, float | None, bool]:
     data = config.data
-    return storage.locate(data.demonstrations), env, data.min_reward, data.unlisted
+    return storage.locate(str(data.demonstrations)), env, data.min_reward, data.unlisted
 
 
 def fingerprints(config: Config, env: Environment, training: bool) -> dict[str, str]:
@@ -135,8 +140,11 @@ def env_options(settings: EnvConfig) -> dict[str, object]:
 
 def _stays_random(config: Config) -> bool:
     """Such weights can use no demonstration. With no expert, their vocabulary is bytes."""
-    is_new = config.model.from_scratch and not config.init_from
-    return is_new and not method_of(config).trained_roles(config)
+    return _is_random(config) and not method_of(config).trained_roles(config)
+
+
+def _is_random(config: Config) -> bool:
+    return config.model.from_scratch and not config.init_from
 
 
 def _digest(parts: Iterable[bytes]) -> str:

@@ -63,12 +63,12 @@ class RunRecorder:
         What `origin` has spent is kept apart, its demonstrations included.
         """
         results = (origin and origin.workdir.read_results()) or {}
-        if spent := origin and results.get("spent_by_stage", {}).get(origin.start.stage):
-            self._costs["inherited"] = Costs(**spent)
+        if origin and (spent := results.get("spent_by_stage", {}).get(origin.start.stage)):
+            self._costs["inherited"] = _inherited(origin, spent)
         else:
             by_expert = self._config.data.demonstrations == "expert"
             _count(self._harness.demonstrations, self._costs["training"], by_expert)
-        if self._config.data.demonstrations != "expert":
+        if self._config.data.demonstrations not in ("expert", None):
             self._results["demonstrations"] = admit(
                 *admission(self._config, self._harness.env)
             ).counts
@@ -84,6 +84,7 @@ class RunRecorder:
         harness = self._harness
         harness.stage, harness.costs = stage, self._costs["training"]
         harness.progress = Progress(self._workdir.progress / stage / "training")
+        harness.warnings.clear()
         if not hosts.is_primary():
             yield
             return
@@ -114,6 +115,8 @@ class RunRecorder:
         for use in self._costs.keys() - {"evaluation"}:
             spent.add(self._costs[use])
         self._results.setdefault("spent_by_stage", {})[stage] = dataclasses.asdict(spent)
+        if self._harness.warnings:
+            self._results.setdefault("warnings", {})[stage] = list(self._harness.warnings)
         self._hold_out(stage, params)
         splits = self._method.evaluated_splits(self._config, stage)
         if "tuning" in splits:
@@ -220,6 +223,16 @@ class RunRecorder:
 def _check_same_tasks(name: str, episodes: Sequence[Episode]) -> None:
     """Each host plays the expert's episodes itself, and a fault may cost one host alone a task."""
     hosts.check_same({name: tasks_hash([str(episode.task_id) for episode in episodes])})
+
+
+def _inherited(origin: Origin, spent: Record) -> Costs:
+    """A run that trains a world model of its own does not also pay for its origin's."""
+    unused = [
+        row
+        for row in ([] if origin.start.counts_as_finished else origin.workdir.read_metrics())
+        if row["stage"] == origin.start.stage and row["phase"] in ("rollouts", "world_model")
+    ]
+    return Costs(**{name: n - sum(row.get(name, 0) for row in unused) for name, n in spent.items()})
 
 
 def _count(demonstrations: Sequence[Episode], costs: Costs, by_expert: bool) -> None:

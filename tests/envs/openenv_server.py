@@ -20,8 +20,8 @@ def hints(seed):
 
 
 @contextlib.contextmanager
-def serving(games):
-    """Yields the address of a server that admits so many games."""
+def serving(games, cut=False):
+    """Yields the address of a server that admits so many games, and may `cut` each at once."""
     theirs = pytest.importorskip("openenv.core.env_server", exc_type=ImportError)
     import uvicorn
 
@@ -30,6 +30,9 @@ def serving(games):
 
     class Hint(theirs.Observation):
         hint: str
+
+    class CutHint(Hint):
+        truncated: bool = True
 
     class Guessing(theirs.Environment):
         SUPPORTS_CONCURRENT_SESSIONS = True
@@ -41,6 +44,8 @@ def serving(games):
 
         def step(self, action, **_):
             won = (hint := self.reply(action.guess)) == "Right."
+            if cut and not won:
+                return CutHint(hint=hint, done=True)
             return Hint(hint=hint, done=won, reward=1.0 if won else None)
 
     app = theirs.create_fastapi_app(Guessing, Guess, Hint, max_concurrent_envs=games)

@@ -62,6 +62,14 @@ def test_a_wrong_field_is_named(url, field):
         game.step("1")
 
 
+def test_a_game_tells_of_truncation_in_a_field():
+    with serving(games=1, cut=True) as url:
+        env = make_env("openenv", url=url, **FIELDS)
+        with contextlib.closing(env.start("0")) as game:
+            outcome = game.step("1")
+    assert (outcome.done, outcome.truncated, outcome.success) == (True, True, False)
+
+
 def test_a_full_server_says_what_to_raise():
     with serving(games=1) as url:
         env = make_env("openenv", url=url, **FIELDS)

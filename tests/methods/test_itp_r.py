@@ -11,6 +11,7 @@ import scipy.stats
 
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.data.packing import Packer
+from comap_jax.envs import Outcome
 from comap_jax.methods.itp_r.agent import Move, Plan, Rollout
 from comap_jax.methods.itp_r.losses import ActorCriticLoss, WarmUpLoss, td_errors
 from comap_jax.training.steps import Forward
@@ -150,6 +151,17 @@ def test_rewards_and_td_errors_by_hand(max_steps, rewards, deltas):
     rollout = trained.run(method, planner.explore("cell 0", max_steps, random.Random(0)))
     assert [move.reward for move in rollout.moves] == pytest.approx(rewards)
     assert td_errors(rollout, 0.99) == pytest.approx(deltas)
+
+
+@pytest.mark.parametrize(("truncated", "value"), [(True, 0.4), (False, 0.0)])
+def test_a_truncated_game_is_bootstrapped_and_a_lost_one_is_not(truncated, value):
+    heads = {0: 0, 1: 0}.get, {0: 0.1, 1: 0.4}.get
+    method = trained.method("itp_r", model(lambda *_: "right", *heads))
+    game = method.harness.env.start("train/0")
+    game.step = lambda action: Outcome("cell 1", 0.0, True, False, truncated)
+    method.harness.env.start = lambda task: game
+    rollout = trained.run(method, method.planner().explore("cell 0", 5, random.Random(0)))
+    assert (len(rollout.moves), rollout.last_value) == (1, pytest.approx(value))
 
 
 def test_horizons_are_sampled_from_the_head():

@@ -51,7 +51,8 @@ class _Game(ServedGame):
     def _send(self, action: str) -> Outcome:
         reply = self._client.post("/step", _Reply, id=self._handle, action=action)
         self._available, won = reply.available_actions, reply.reward >= 1
-        return Outcome(reply.observation, reply.reward, reply.done or won, won)
+        is_cut = reply.done and not won  # Only the server's step limit loses a game.
+        return Outcome(reply.observation, reply.reward, reply.done or won, won, is_cut)
 
 
 class ServedAlfworld(Served):

@@ -80,7 +80,8 @@ class _Game(ServedGame):
             self._spare -= int(waited[1])
         gain, won = max(reply.score - self._best, 0.0), reply.score >= 100
         self._best += gain
-        return Outcome(reply.observation, gain / 100, reply.done or won, won)
+        is_cut = reply.done and 0 <= reply.score < 100  # A failed task has a negative score.
+        return Outcome(reply.observation, gain / 100, reply.done or won, won, is_cut)
 
 
 class ServedScienceWorld(Served):

@@ -40,7 +40,7 @@ class ServedGame(Game):
 
     def step(self, action: str) -> Outcome:
         if self._end:  # Two of the servers would answer with an error.
-            return Outcome(self.observation, 0.0, done=True, success=self._end.success)
+            return Outcome(self.observation, 0.0, True, self._end.success, self._end.truncated)
         with self._using_handle():
             outcome = self._send(action)
         self.observation = outcome.observation

@@ -49,19 +49,22 @@ def strings(what: str, value: Any) -> set[str]:
 
 
 def outcome(call: str, result: Any) -> Outcome:
-    """Takes an `Outcome`, or a tuple of its fields."""
+    """Takes an `Outcome`, or a tuple of its fields. A truncated game is done."""
     if isinstance(result, Outcome):
-        result = result.observation, result.reward, result.done, result.success
-    valid = isinstance(result, tuple) and len(result) == 4
+        result = result.observation, result.reward, result.done, result.success, result.truncated
+    valid = isinstance(result, tuple) and len(result) in (4, 5)
+    valid = valid and not isinstance(result[4:] and result[4], Mapping)  # That is Gymnasium's.
     expect(valid, f"{call}: the result", "(observation, reward, done, success)", result)
-    observation, reward, done, success = result
+    observation, reward, done, success, truncated, *_ = *result, False
     valid = isinstance(reward, numbers.Real) and math.isfinite(reward)
     expect(valid, f"{call}: reward", "a finite number", reward)
-    for field, flag in ("done", done), ("success", success):
+    for field, flag in ("done", done), ("success", success), ("truncated", truncated):
         valid = isinstance(flag, int | np.bool_) and flag in (0, 1)
         expect(valid, f"{call}: {field}", "True or False", flag)
     observation = text(f"{call}: observation", observation)
-    return Outcome(observation, float(reward), bool(done), bool(success))
+    return Outcome(
+        observation, float(reward), bool(done or truncated), bool(success), bool(truncated)
+    )
 
 
 def counts(what: str, value: Any) -> dict[str, int]:

@@ -86,9 +86,10 @@ class GymGame(Game):
 
     def step(self, action: str) -> Outcome:
         with self._random.in_use():
-            self.observation, reward, done = self.interface.step(action)
+            self.observation, reward, done, is_cut = self.interface.step(action)
         won = done and reward >= self._success_reward
-        return Outcome(self.observation, float(reward), bool(done), bool(won))
+        flags = map(bool, (done, won, is_cut and not won))
+        return Outcome(self.observation, float(reward), *flags)
 
     def close(self) -> None:
         self.interface.close()

@@ -4,8 +4,8 @@ from typing import Any
 
 from comap_jax.errors import UserError
 
-Step = tuple[str, float, bool]
-"""An observation, a reward, and whether the game is over."""
+Step = tuple[str, float, bool, bool]
+"""An observation, a reward, whether the game is over, and whether a limit has ended it."""
 
 
 class Gymnasium:
@@ -13,6 +13,7 @@ class Gymnasium:
 
     opens, closes = "", ""
     rejection = "Invalid action"
+    terminates_at_limit = False
 
     def __init__(self, theirs: Any) -> None:
         self.theirs = theirs
@@ -36,10 +37,12 @@ class Gymnasium:
                     f"{self.rejection}. Give a number from {numbers[0]} to {numbers[-1]}.",
                     0,
                     False,
+                    False,
                 )
             given = int(action)
         observation, reward, terminated, truncated, info = self.theirs.step(given)
-        return self._shown(observation, info), reward, terminated or truncated
+        is_cut = truncated and (self.terminates_at_limit or not terminated)
+        return self._shown(observation, info), reward, terminated or truncated, is_cut
 
     def close(self) -> None:
         if hasattr(self.theirs, "close"):
@@ -56,6 +59,7 @@ class Gem(Gymnasium):
 
     opens, closes = "\\boxed{", "}"
     rejection = "did not provide a valid"
+    terminates_at_limit = True
 
     def _shown(self, observation: object, info: dict[str, Any]) -> str:
         return "\n".join(filter(None, (super()._shown(observation, info), info.get("suffix"))))
@@ -74,9 +78,10 @@ class TextArena(Gymnasium):
     def step(self, action: str) -> Step:
         done, _ = self.theirs.step(action)
         if not done:
-            return self._messages(), 0, False
+            return self._messages(), 0, False, False
         messages, (rewards, details) = self._messages(), self.theirs.close()
-        return "\n".join(filter(None, (messages, details[0].get("reason")))), rewards[0], True
+        shown = "\n".join(filter(None, (messages, details[0].get("reason"))))
+        return shown, rewards[0], True, False
 
     def close(self) -> None:
         """Its `close` only reports the rewards."""

@@ -139,7 +139,9 @@ class _RemoteGame(Game):
             return self._rejected(problems)
         self.observation, reward = self._shown(data), float(data.reward or 0)
         won = data.done and reward >= self._env.success_reward
-        return Outcome(self.observation, reward, data.done, won)
+        # The protocol has no such flag, so a game that knows of truncation puts it in a field.
+        is_cut = data.done and not won and (data.observation or {}).get("truncated") is True
+        return Outcome(self.observation, reward, data.done, won, is_cut)
 
     def close(self) -> None:
         self._open.close()

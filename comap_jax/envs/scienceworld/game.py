@@ -46,7 +46,8 @@ class ScienceWorldGame(Game):
         out_of_steps = self._step_limit is not None and len(self._played) >= self._step_limit
         obeyed, self._advice = action == self._advice, None
         done = reply.is_final or out_of_steps or (obeyed and self._expert_gives_up())
-        return Outcome(reply.observation, reward, done, reply.score >= 100)
+        is_cut = done and not reply.is_final
+        return Outcome(reply.observation, reward, done, reply.score >= 100, is_cut)
 
     def fork(self) -> "ScienceWorldGame":
         fork = copy.copy(self)

@@ -80,7 +80,7 @@ class Rollout(NamedTuple):
 
     moves: list[Move]
     last_value: float
-    """Of the state after the last move: 0, unless the step limit ended the episode."""
+    """Of the state after the last move: 0, unless a limit has cut the episode short."""
     success: bool
 
 
@@ -175,10 +175,12 @@ class Planner(Agent):
             earned = reward(self.settings, outcome, invalid, horizon)
             target = ExampleBuilder(self.prompts).response_target(reply)
             moves.append(Move(history.tokens, plan, target, value, earned))
-            if outcome.done:
+            if outcome.done and not outcome.truncated:
                 return Rollout(moves, 0.0, outcome.success)
             seen = outcome.observation
             history = self.prompts.extend(history, reply.tokens, seen)
+            if outcome.done:
+                break
         _, value = yield from self.heads(history)
         return Rollout(moves, value, outcome.success)
 

@@ -143,6 +143,9 @@ class TrialHarness(Harness):
         found.work += [Work(self.stage, name, episodes=len(data)) for data in sets]
         return (found.results[name][0] for _ in sets)
 
+    def warn(self, text: str) -> None:
+        """Its episodes are short and repeated, so a method's findings on them mean nothing."""
+
     def nll(self, weights: Params, examples: object) -> None:
         return None
 
@@ -170,7 +173,7 @@ class TrialHarness(Harness):
             if isinstance(request, Act) and request.game is None:
                 steps.append(None)
                 if not (left := left - 1):
-                    answer = dataclasses.replace(answer, done=True)
+                    answer = dataclasses.replace(answer, done=True, truncated=not answer.done)
 
     @contextlib.contextmanager
     def _timing(self, name: str, memory_keys: str) -> Iterator[list[Record]]:

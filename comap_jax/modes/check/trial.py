@@ -86,4 +86,4 @@ def _some_demonstrations(config: Config, env: Environment) -> tuple[list[Episode
     began = time.monotonic()
     episodes = build.load_demonstrations(fewer, env)
     total = config.data.episodes if config.data.demonstrations == "expert" else len(episodes)
-    return episodes, total, (time.monotonic() - began) * total / (len(episodes) or total)
+    return episodes, total, (time.monotonic() - began) * total / (len(episodes) or total or 1)
