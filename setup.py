@@ -13,7 +13,7 @@ ONNX = "onnxruntime>=1.19"
 WEBSOCKETS = "websockets>=15"
 SERVE = ["starlette", "uvicorn"]
 TESTED = [GCSFS, ONNX, SCIENCEWORLD, WEBSOCKETS, *DATA, *SERVE, *WEBSHOP]
-ORACLES = ["bm25s", "gguf", "gymnasium", "openai", "peft", "textarena", "torch"]
+ORACLES = ["bm25s", "gguf", "gymnasium", "openai", "peft", "tensorboard", "textarena", "torch"]
 USERS = ["ipykernel", "nbclient", "playwright"]  # They run the notebooks, and drive a browser.
 
 setup(
@@ -77,6 +77,8 @@ setup(
         "webshop": WEBSHOP,
         "webshop-tagger": [*WEBSHOP, "spacy>=3.8"],
         "gcs": [GCSFS],
+        "wandb": ["wandb>=0.32"],
+        "mlflow": ["mlflow-skinny>=3.19"],
         "cuda": [f"jax[cuda12]{JAX_VERSIONS}"],
         "tpu": [f"jax[tpu]{JAX_VERSIONS}"],
     },

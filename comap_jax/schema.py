@@ -241,10 +241,14 @@ class EvalConfig(Section):
 
 
 class SharedConfig(Section):
-    """The root of the keys that every method has: the seed, a source run, and the sections."""
+    """The root of the keys that every method has: a few of its own, and the sections."""
 
     seed: Seed = 0  #: Decides every random choice of a run
     init_from: PathOrBucket | None = None  #: Another run's `checkpoints/<stage>`, to go on from
+    #: Where the curves are shown; nothing leaves the machine unless you ask
+    trackers: Runtime[tuple[Literal["tensorboard", "wandb", "mlflow"], ...] | None] = (
+        "tensorboard",
+    )
     env: EnvConfig = EnvConfig()
     model: ModelConfig = ModelConfig()
     data: DataConfig = DataConfig()

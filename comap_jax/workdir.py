@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from comap_jax.storage.log import append_log
 from comap_jax.types import Record
 
 FORMAT_VERSION = 1
+IMPORTED = time.monotonic()
+"""The command line imports this module first, before JAX."""
 STAGE_NAME = re.compile(r"\w[\w.-]*")
 _CONTENTS = (
     "results.json",
@@ -31,6 +34,9 @@ _CONTENTS = (
     "progress",
     "tokenizer",
     "tensorboard",
+    "trackers",
+    "samples",
+    "times.json",
 )
 
 
@@ -43,6 +49,14 @@ class RunPlan(msgspec.Struct):
     keys: dict[str, Any]
     """The config keys that define the run, with their defaults."""
     warm_start_key: int | None
+
+
+class Times(msgspec.Struct):
+    """A run's wall clock. A run of an earlier release has none."""
+
+    started: str | None = None
+    seconds: dict[str, dict[str, float]] = {}
+    """By stage, and then by activity."""
 
 
 class Workdir:
@@ -72,8 +86,12 @@ class Workdir:
         """The folder of what the benchmark's own tools read."""
         return self.path / "benchmark" / stage / self.episodes(stage, split, repeat).stem
 
-    def events(self, stage: str) -> Location:
-        return self.path / "tensorboard" / stage
+    def samples(self, stage: str) -> Location:
+        """The file of a few of the stage's training episodes."""
+        return self.path / "samples" / f"{stage}.jsonl"
+
+    def tracked(self, tracker: str) -> Location:
+        return self.path / (f"{tracker}/run" if tracker == "tensorboard" else f"trackers/{tracker}")
 
     @property
     def holds_run(self) -> bool:
@@ -127,6 +145,15 @@ class Workdir:
     def write_results(self, results: Record) -> None:
         self.flush()
         self._write(self._results, results)
+
+    def read_times(self) -> Times:
+        try:
+            return msgspec.convert(self._read(path := self.path / "times.json") or {}, Times)
+        except msgspec.ValidationError as error:
+            raise UserError(f"{path} is damaged: {error}") from error
+
+    def write_times(self, started: str, seconds: dict[str, dict[str, float]]) -> None:
+        self._write(self.path / "times.json", {"started": started, "seconds": seconds})
 
     def read_memory(self, stage: str) -> Record:
         """Returns what the method knew after `stage`, besides its weights."""
@@ -202,9 +229,9 @@ class Workdir:
                 folder = stack.enter_context(folders.fetched(self.tokenizer))
             yield folder
 
-    def event_folder(self, stage: str) -> contextlib.AbstractContextManager[Path]:
-        """Yields an emptied local folder for the stage's TensorBoard writer."""
-        return folders.mirrored(self.events(stage))
+    def tracker_folder(self, tracker: str) -> contextlib.AbstractContextManager[Path]:
+        """Yields an emptied local folder for a tracker's files."""
+        return folders.mirrored(self.tracked(tracker))
 
     def _reading(self) -> contextlib.AbstractContextManager[None]:
         return explained(f"Cannot read {self.path}")

@@ -100,19 +100,19 @@ def test_a_stage_is_not_finished_without_its_rows(remote):
 
 def test_events_replace_those_of_an_earlier_try(workdir, monkeypatch):
     monkeypatch.setattr(folders, "UPLOAD_SECONDS", 0.01)
-    for stage in "round_1", "round_10":
-        storage.replace(workdir.events(stage) / "old", b"old")
-    stored = workdir.events("round_1") / "new"
-    with pytest.raises(KeyboardInterrupt), workdir.event_folder("round_1") as folder:
+    for tracker in "tensorboard", "wandb":
+        storage.replace(workdir.tracked(tracker) / "old", b"old")
+    stored = workdir.tracked("tensorboard") / "new"
+    with pytest.raises(KeyboardInterrupt), workdir.tracker_folder("tensorboard") as folder:
         assert not list(folder.iterdir())
         (folder / "new").write_bytes(b"one")
         assert eventually(lambda: stored.exists() and storage.read(stored) == b"one")
         with (folder / "new").open("ab") as file:
             file.write(b" two")
         raise KeyboardInterrupt
-    assert list(workdir.events("round_1").iterdir()) == [stored]
+    assert list(workdir.tracked("tensorboard").iterdir()) == [stored]
     assert stored.read_bytes() == b"one two"
-    assert (workdir.events("round_10") / "old").exists()
+    assert (workdir.tracked("wandb") / "old").exists()
 
 
 def test_the_tokenizer_comes_back(workdir):

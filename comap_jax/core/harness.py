@@ -4,27 +4,30 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import random
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
-import tqdm
 
 from comap_jax import storage
 from comap_jax.core import shards
 from comap_jax.core.backends import Backend, NewEngine
 from comap_jax.core.faults import Attempt, FaultMonitor
 from comap_jax.core.shards import RolloutShard
+from comap_jax.core.status import Status
+from comap_jax.core.watching import SAMPLE_SIZE, watched
 from comap_jax.data.chat import Chat
 from comap_jax.data.demonstrations import step_limit
 from comap_jax.data.episodes import Episode
 from comap_jax.data.packing import TrainingSet
 from comap_jax.data.tasks import draw_tasks, seed_of
 from comap_jax.data.trees import Example
+from comap_jax.envs.bars import Bar
 from comap_jax.envs.base import Environment
-from comap_jax.errors import Stopped, UserError, printable, shortened
+from comap_jax.errors import Stopped, UserError, shortened
 from comap_jax.inference import scheduler
 from comap_jax.inference.engine import Capacity
 from comap_jax.inference.requests import Costs, Program, T
@@ -68,7 +71,7 @@ class Progress:
 class Harness:
     """What a method works with. Every host runs the same method, and gets the same results.
 
-    The runner sets `stage`, `costs`, `log`, `keep` and `progress` as it goes.
+    The runner sets `stage`, `costs`, `log`, `keep`, `sample`, `status` and `progress` as it goes.
     """
 
     config: Config
@@ -91,6 +94,9 @@ class Harness:
     extra_context: int = 0
     warnings: list[str] = dataclasses.field(default_factory=list)
     """Those of this stage."""
+    sample: Callable[[Sequence[Episode]], None] | None = None
+    """Is offered a few episodes of each rollout, while the method trains."""
+    status: Status = dataclasses.field(default_factory=Status)
 
     @property
     def chat(self) -> Chat:
@@ -120,7 +126,7 @@ class Harness:
         """Tells the user, once in a stage, on the terminal and in the report."""
         if text not in self.warnings:
             self.warnings.append(text)
-            print(printable(f"warning: {self.stage}: {text}"), file=sys.stderr)
+            Bar.write(f"warning: {self.stage}: {text}")
 
     def seed(self, *names: object) -> int:
         """Returns a seed that is keyed by the run's seed, the stage and what it is for."""
@@ -171,6 +177,8 @@ class Harness:
         stopping.stop_if_asked()
         folder = self.progress.next_folder(phase)
         size = self.config.checkpoint.episodes or 8 * self.slots(params)
+        names, won = sorted({task for task, _ in tasks if self.sample}), list[bool]()
+        sampled = random.Random(self.seed(names)).sample(names, min(SAMPLE_SIZE, len(names)))
 
         def play(indices: Sequence[int]) -> RolloutShard[T]:
             start, engine, counted = time.monotonic(), new_engine(Costs()), dict(self.env.counts())
@@ -182,9 +190,18 @@ class Harness:
                 for i, value in scheduler.run(engine, jobs, privileged, _stop_if_asked, self.env):
                     yield order[i], value
 
+            def see(episode: Episode) -> None:
+                won.append(episode.success)
+                self.status.success = f"won {sum(won)} of {len(won)} in {phase}"
+                if episode.task_id in sampled:
+                    shard.samples.setdefault(episode.task_id, episode)
+
+            def followed(task: str, observation: str) -> Program[T]:
+                return watched(program(task, observation), task, observation, see)
+
             ids = {i: tasks[i][0] for i in indices}
             if start_env:
-                attempts = self._monitor.play_all(ids, program, run)
+                attempts = self._monitor.play_all(ids, followed, run)
             else:
                 ended = run({i: program(task, "") for i, task in ids.items()})
                 attempts = ((i, Attempt((result,), None, False)) for i, result in ended)
@@ -193,7 +210,7 @@ class Harness:
                     shard.results[i] = results[0]
                 if fault:
                     shard.faults[i] = shortened(str(fault), _FAULT_CHARACTERS)
-                    bar.write(printable(f"{ids[i]} is lost: {shard.faults[i]}"), file=sys.stderr)
+                    bar.write(f"{ids[i]} is lost: {shard.faults[i]}")
                 bar.update(jax.process_count())
             shard.counts = {name: n - counted.get(name, 0) for name, n in self.env.counts().items()}
             shard.seconds = time.monotonic() - start
@@ -202,11 +219,11 @@ class Harness:
         saved = shards.read(folder, result_type)
         stopping.stop_if_asked()  # No host saves a shard before all have read the earlier ones.
         earlier = sum(shard.seconds for shard in saved) / jax.process_count()
+        done = sum(len(shard.results) for shard in saved)
         with (
             self.engines(params, slots) as new_engine,
-            self._phase(phase, len(tasks), "episodes", lambda: earlier) as bar,
+            self._phase(phase, len(tasks), "episodes", lambda: earlier, done) as bar,
         ):
-            bar.update(sum(len(shard.results) for shard in saved))
             played = shards.run_missing_shards(saved, len(tasks), size, play, folder, result_type)
             self.last_costs = Costs()
             for shard in played:
@@ -214,6 +231,10 @@ class Harness:
                 self.counts.update(shard.counts)
                 self.faults.update({tasks[i][0]: cause for i, cause in shard.faults.items()})
             self.costs.add(self.last_costs)
+        if self.sample:
+            in_order = sorted(played, key=lambda shard: min(shard.results, default=0))
+            samples = {task: e for shard in in_order for task, e in shard.samples.items()}
+            self.sample([samples[task] for task in sampled if task in samples])
         results = {index: result for shard in played for index, result in shard.results.items()}
         return [results[index] for index in sorted(results)]
 
@@ -276,7 +297,7 @@ class Harness:
         if not total:
             print(f"warning: {self.stage} has nothing for {phase} to learn from.", file=sys.stderr)
             return weights, teacher
-        folder = self.progress.next_folder(phase)
+        folder, updates = self.progress.next_folder(phase), self.status.updates
         saver = PhaseCheckpointer(folder, self.config.checkpoint.seconds) if folder else None
         with (
             self._phase(
@@ -287,8 +308,9 @@ class Harness:
 
             def report(row: Mapping[str, float]) -> None:
                 self.costs.trained_tokens = before + int(row["tokens"])
+                self.status.updates = updates + int(row["step"])
+                self.status.loss = f"loss {row['loss']:.3f}"
                 self.log({"phase": phase, **row})
-                bar.set_postfix(loss=f"{row['loss']:.3f}", refresh=False)
                 bar.update(row["decision_steps"] - bar.n)
 
             return self.backend.trainer.fit(
@@ -332,13 +354,11 @@ class Harness:
 
     @contextlib.contextmanager
     def _phase(
-        self, phase: str, total: int, unit: str, earlier: Callable[[], float]
-    ) -> Iterator[tqdm.tqdm]:
+        self, phase: str, total: int, unit: str, earlier: Callable[[], float], done: int = 0
+    ) -> Iterator[Bar]:
         """Shows a progress bar, then logs the costs and the seconds, `earlier` ones included."""
         start, before = time.monotonic(), dataclasses.asdict(self.costs)
-        with tqdm.tqdm(
-            total=total, desc=f"{self.stage}: {phase}", unit=f" {unit}", mininterval=1, leave=None
-        ) as bar:
+        with self.status.phase(self.stage, phase, total, unit, done) as bar:
             yield bar
         spent = {name: n - before[name] for name, n in dataclasses.asdict(self.costs).items()}
         seconds = earlier() + time.monotonic() - start

@@ -15,6 +15,7 @@ import msgspec
 from msgspec.msgpack import decode
 
 from comap_jax import storage
+from comap_jax.data.episodes import Episode
 from comap_jax.errors import Stopped, UserError, check_version
 from comap_jax.inference.requests import Costs, T
 from comap_jax.training import hosts, stopping
@@ -35,6 +36,8 @@ class RolloutShard(msgspec.Struct, Generic[T]):
     """The cause, for each episode whose game failed twice."""
     counts: dict[str, int] = {}
     """What the environment counted meanwhile."""
+    samples: dict[str, Episode] = {}
+    """An episode of each of a few tasks."""
 
 
 def read(folder: storage.Location | None, result_type: type[T]) -> list[RolloutShard[T]]:

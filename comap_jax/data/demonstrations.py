@@ -9,10 +9,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-import tqdm
-
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.data.tasks import draw_tasks, seed_of
+from comap_jax.envs.bars import Bar
 from comap_jax.envs.base import Environment, Game
 from comap_jax.errors import EnvFault, UserError
 from comap_jax.schema import Config
@@ -70,7 +69,7 @@ def demonstrate_all(
                 raise EnvFault(
                     f"{title}: more than a quarter of the tasks failed, the last {task}: {fault}"
                 ) from fault
-            tqdm.tqdm.write(f"{task} is left out: {fault}", file=sys.stderr)
+            Bar.write(f"{task} is left out: {fault}")
             return None
 
     episodes = list(filter(None, play_all(env, twice, tasks, title)))
@@ -151,7 +150,7 @@ def play_all(
     """Maps `play` over `items`, on as many threads as `env` has workers, with a progress bar."""
     with concurrent.futures.ThreadPoolExecutor(env.workers or 1) as threads:
         results = threads.map(play, items) if env.workers else map(play, items)
-        return list(tqdm.tqdm(results, title, len(items), unit=" episodes", mininterval=1))
+        return list(Bar(title, len(items), "episodes").over(results))
 
 
 def _any_verb(actions: list[str], rng: random.Random) -> str:

@@ -25,6 +25,8 @@ NOT_LOSSES = (
     "tokens",
     "learning_rate",
     "gradient_norm",
+    "updates",
+    "played_steps",
 )
 HELD_OUT = {"policy_nll": "policy", "world_model_nll": "world model", "teacher_nll": "teacher"}
 POINTS_PER_STAGE = 120

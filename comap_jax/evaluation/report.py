@@ -10,7 +10,7 @@ from comap_jax import storage
 from comap_jax.evaluation import charts, procedures, summary
 from comap_jax.evaluation.browser import Browser
 from comap_jax.evaluation.charts import HELD_OUT, NOT_LOSSES, POINTS_PER_STAGE, STYLE, Chart, Series
-from comap_jax.evaluation.summary import grouped
+from comap_jax.evaluation.overview import Overview, times
 from comap_jax.types import Record
 
 __all__ = ["HELD_OUT", "NOT_LOSSES", "POINTS_PER_STAGE", "STYLE", "Chart", "Series", "write_report"]
@@ -32,8 +32,10 @@ def write_report(
     example: Record | None,
     browser: Browser | None = None,
     document: str | None = None,
+    overview: Overview | None = None,
 ) -> None:
     """Renders the contents of results.json and metrics.jsonl, an example, and all episodes."""
+    overview = overview or Overview()
     with matplotlib.rc_context(STYLE):
         curves = list(charts.draw(results, metrics))
     environment = jinja2.Environment(
@@ -50,7 +52,8 @@ def write_report(
         tables=list(summary.tables(results)),
         charts=curves,
         controls=list(_control_tables(results)),
-        times=_time_table(metrics),
+        overview=overview,
+        times=times(overview.seconds, metrics),
         costs=_cost_table(results),
         example=example,
         browser=browser,
@@ -67,26 +70,6 @@ def _control_tables(results: Record) -> Iterator[tuple[str, list[list[str]]]]:
             for name, way in record["controls"].items()
         ]
         yield f"{record['split']}: the same weights, acting otherwise", rows
-
-
-def _time_table(metrics: list[Record]) -> list[list[str]]:
-    """A header, then each stage's time in each phase, with totals in both directions."""
-    closing = [row for row in metrics if "seconds" in row]
-    phases = list(grouped(closing, "phase"))
-    table = [["Stage", *phases, "Total"]]
-    for stage, rows in [*grouped(closing, "stage").items(), ("Total", closing)]:
-        by_phase = grouped(rows, "phase")
-        table.append([stage, *(_time(by_phase.get(phase, [])) for phase in phases), _time(rows)])
-    return table
-
-
-def _time(rows: list[Record]) -> str:
-    if not rows:
-        return summary.ABSENT
-    seconds = sum(row["seconds"] for row in rows)
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def _cost_table(results: Record) -> list[list[str]]:

@@ -103,6 +103,16 @@ class Table:
 
 
 @dataclasses.dataclass(frozen=True)
+class Grid:
+    """Any other table. A row's first cell names it."""
+
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+    note: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
 class Turn:
     """One step of the example episode, as labelled lines."""
 
@@ -113,6 +123,12 @@ class Turn:
 def is_present(value: Any) -> bool:
     """False for None and NaN, which both mean that a metric does not apply."""
     return value is not None and not (isinstance(value, float) and math.isnan(value))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def grouped(records: Iterable[Record], key: str) -> dict[str, list[Record]]:
@@ -206,7 +222,7 @@ def turns(episode: Record) -> Iterator[Turn]:
         yield Turn(revised, {label: text for label, text in lines.items() if text is not None})
 
 
-def print_summary(results: Record, example: Record | None) -> None:
+def print_summary(results: Record, example: Record | None, grids: Iterable[Grid] = ()) -> None:
     """Prints the tables and the example episode. Nothing in either is read as markup."""
     console = rich.console.Console()
 
@@ -219,6 +235,11 @@ def print_summary(results: Record, example: Record | None) -> None:
     for table in tables(results):
         say(f"\n{table.split}: {table.group}", "bold")
         console.print(_draw_table(table))
+    for grid in grids:
+        say(f"\n{grid.caption}", "bold")
+        console.print(_draw_lines([grid.header, *grid.rows]))
+        if grid.note:
+            say(grid.note)
     if example is None:
         if results["labels"]:
             say(f"\n{NO_EXAMPLE}")
@@ -233,12 +254,16 @@ def _text(text: object, style: str = "") -> Text:
 
 
 def _draw_table(table: Table) -> rich.table.Table:
-    drawn = rich.table.Table(
-        box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
-    )
     lines = [["Stage", *(column.title for column in table.columns)], *table.rows]
     if table.group == _OWN:  # Its figures are many, and their names long.
         lines = [list(line) for line in zip(*lines, strict=True)]
+    return _draw_lines(lines)
+
+
+def _draw_lines(lines: list[list[str]]) -> rich.table.Table:
+    drawn = rich.table.Table(
+        box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
+    )
     (corner, *titles), *rows = lines
     drawn.add_column(corner, overflow="fold")
     for title in titles:

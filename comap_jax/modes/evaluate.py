@@ -3,16 +3,16 @@
 import contextlib
 
 from comap_jax.modes import report
-from comap_jax.runner import inputs, loop, process
+from comap_jax.runner import inputs, loop, process, provenance
 from comap_jax.schema import Config
 from comap_jax.workdir import Workdir
 
 
 def run(config: Config, workdir: Workdir, stage: str | None = None) -> None:
-    stage = workdir.finished_stage(stage)
+    began, stage = provenance.began(), workdir.finished_stage(stage)
     with contextlib.closing(inputs.open_env(config, config.eval.splits)) as env:
         inputs.check_unchanged(workdir, inputs.fingerprints(config, env, training=False))
         with process.locked_run(config, workdir) as is_primary:
-            loop.evaluate(config, env, workdir, stage)
+            loop.evaluate(config, env, workdir, stage, began)
             if is_primary:
                 report.run(workdir)

@@ -2,9 +2,10 @@
 
 import sys
 
-from comap_jax import migrations
+from comap_jax import migrations, storage
 from comap_jax.data.episodes import Episode, read_episodes
 from comap_jax.errors import UserError
+from comap_jax.evaluation import gains, overview
 from comap_jax.evaluation.browser import Browser
 from comap_jax.evaluation.report import write_report
 from comap_jax.evaluation.summary import print_summary, stage_title
@@ -14,23 +15,35 @@ from comap_jax.workdir import Workdir
 
 def run(workdir: Workdir) -> None:
     """A damaged file of episodes is named and left out: the figures do not depend on it."""
-    workdir.read_manifest()
+    about = overview.of_run(workdir.read_manifest(), workdir.read_times().seconds)
     last = workdir.finished_stage()
     results, browser, example = workdir.read_results() or {}, Browser(), None
+    outcomes = {}
     for record in reversed(results["evaluations"]):
         name = f"{stage_title(record)}, {record['split']}"
         try:
             episodes = _episodes(workdir, record)
         except UserError as error:
             browser.notes.append(f"The episodes of {name} are left out. {error}")
-        else:
-            browser.add(name, episodes)
-            example = example or _example(record, episodes)
+            continue
+        browser.add(name, episodes)
+        example = example or _example(record, episodes)
+        if record["stage"] in (last, results.get("best_stage")):
+            about.by_type += overview.by_type(name, episodes)
+        if not record["repeat"]:
+            outcomes[record["stage"], record["split"]] = {e.task_id: e.success for e in episodes}
+    for stage in reversed(results["stages"]):
+        try:
+            if storage.exists(path := workdir.samples(stage)):
+                browser.add(f"{stage}, a sample of training", read_episodes(path))
+        except UserError as error:
+            browser.notes.append(f"The training episodes of {stage} are left out. {error}")
     for records in "evaluations", "held_out":
         results[records] = list(map(migrations.current_record, results[records]))
-    document = workdir.read_document(last)
-    write_report(workdir.report, results, workdir.read_metrics(), example, browser, document)
-    print_summary(results, example)
+    document, metrics = workdir.read_document(last), workdir.read_metrics()
+    about.gains += gains.grids(results, metrics, outcomes)
+    write_report(workdir.report, results, metrics, example, browser, document, about)
+    print_summary(results, example, about.gains)
     for note in browser.notes:
         print(f"warning: {note}", file=sys.stderr)
     print(f"\nCurves, tables and episodes: {workdir.report}")

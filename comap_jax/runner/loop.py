@@ -11,7 +11,8 @@ from comap_jax import storage
 from comap_jax.core import Method, StartingPoint
 from comap_jax.core.backends import ServerBackend
 from comap_jax.envs import Environment
-from comap_jax.runner import build, stored
+from comap_jax.runner import build, provenance, stored
+from comap_jax.runner.clock import RunClock
 from comap_jax.runner.recorder import RunRecorder
 from comap_jax.runner.stored import Origin
 from comap_jax.schema import Config
@@ -23,9 +24,13 @@ _PACKAGES = "comap_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "
 
 
 def train(
-    config: Config, env: Environment, workdir: Workdir, fingerprints: Mapping[str, str]
+    config: Config,
+    env: Environment,
+    workdir: Workdir,
+    fingerprints: Mapping[str, str],
+    began: float | None = None,
 ) -> None:
-    """Runs every stage that the workdir has not finished."""
+    """Runs every stage that the workdir has not finished. Its clock counts from `began`."""
     plan, finished = stored.plan_of(config), workdir.finished_stages()
     if finished and finished[-1] in plan.stages and hosts.is_primary():
         storage.remove(workdir.progress / finished[-1])  # A kill may have left it.
@@ -37,9 +42,12 @@ def train(
     checkpoint = build.locate_model(config, workdir if workdir.holds_run else earlier)
     revision = checkpoint.revision if checkpoint else None
     hosts.check_same({**fingerprints, "model revision": revision, "finished stages": finished})
-    demonstrations = build.load_demonstrations(config, env)
+    clock = RunClock(workdir, began)
+    with clock.stopwatch.timing("demonstrations"):
+        demonstrations = build.load_demonstrations(config, env)
     stopping.stop_if_asked()
     method, params, tokenizer = build.build_method(config, env, checkpoint, earlier, demonstrations)
+    method.harness.status.stopwatch = clock.stopwatch
     build.check_prompts(method)
     if isinstance(backend := method.harness.backend, ServerBackend) and not workdir.holds_run:
         backend.greet(config.prompt.max_action_tokens)
@@ -53,21 +61,28 @@ def train(
         workdir.forget_unfinished()
         if not finished and tokenizer is not None:
             workdir.save_tokenizer(tokenizer)
-    if not finished:
-        recorder.begin(params, origin)
-    for stage in remaining_stages(method, origin):
-        with recorder.recording(stage):
+    with clock.running(), recorder.tracking(clock.started):
+        if not finished:
+            recorder.begin(params, origin)
+        for stage in remaining_stages(method, origin):
+            recorder.start(stage)
             params = method.train(stage, params)
             recorder.finish(params, functools.partial(_restore_own, method, params, workdir))
 
 
-def evaluate(config: Config, env: Environment, workdir: Workdir, stage: str) -> None:
+def evaluate(
+    config: Config, env: Environment, workdir: Workdir, stage: str, began: float | None = None
+) -> None:
     """Evaluates a finished stage, and adds to the run's results."""
+    clock = RunClock(workdir, began)
+    clock.stopwatch.begin("later evaluations")
     method, params = reopen(config, env, workdir, stage)
+    method.harness.status.stopwatch = clock.stopwatch
     recorder = RunRecorder(method, workdir)
-    for split in config.eval.splits:
-        recorder.evaluate(params, split)
-    recorder.save()
+    with clock.running():
+        for split in config.eval.splits:
+            recorder.evaluate(params, split)
+        recorder.save()
 
 
 def reopen(
@@ -110,12 +125,13 @@ def _own_stage(config: Config, workdir: Workdir, stage: str) -> Origin:
 
 
 def _write_manifest(workdir: Workdir, config: Config, sources: Record) -> None:
-    """A resumed run keeps the packages and devices that it began with, and lists any others."""
+    """A resumed run keeps the code and devices that it began with, and lists any others."""
     now = {
+        "commit": provenance.commit(),
         "packages": {name: importlib.metadata.version(name) for name in _PACKAGES},
         "devices": [device.device_kind for device in jax.devices()],
     }
     manifest: Record = workdir.read_manifest() if workdir.holds_run else {**now, "resumed_with": []}
-    if now not in [{key: manifest[key] for key in now}, *manifest["resumed_with"]]:
+    if now not in [{key: manifest.get(key) for key in now}, *manifest["resumed_with"]]:
         manifest["resumed_with"].append(now)
     workdir.write_manifest({**manifest, **sources, "config": nest(config.values)})

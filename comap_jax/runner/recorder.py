@@ -3,20 +3,25 @@
 import contextlib
 import dataclasses
 import functools
+import hashlib
+import heapq
+import random
 from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
-import tensorboardX
 
 from comap_jax import storage
 from comap_jax.core.harness import Progress
 from comap_jax.core.method import Method
+from comap_jax.core.watching import SAMPLE_SIZE
 from comap_jax.data.demonstrations import demonstrate_all
 from comap_jax.data.episodes import Episode
 from comap_jax.data.importing.admission import admit
 from comap_jax.data.tasks import fixed_subset, seed_of, tasks_hash
-from comap_jax.evaluation import metrics
+from comap_jax.errors import shortened
+from comap_jax.evaluation import browser, metrics, trackers
 from comap_jax.evaluation.comparison import intervals
+from comap_jax.evaluation.settings import public_settings
 from comap_jax.inference.requests import Costs
 from comap_jax.migrations import METRICS_VERSION
 from comap_jax.runner.inputs import admission
@@ -27,6 +32,7 @@ from comap_jax.types import Record, RoleParams
 from comap_jax.workdir import Workdir
 
 _WITHOUT_AN_EXPERT = {"held_out": "the held-out losses, which are taken on the expert's episodes"}
+_TRACKED = "success_rate", "draft_only_success_rate", "mean_reward", "mean_steps", "delta_f1"
 
 Restore = Callable[[str], RoleParams]
 
@@ -56,6 +62,8 @@ class RunRecorder:
             "evaluations": [],
         }
         self._costs = {use: Costs(**spent) for use, spent in self._results["costs"].items()}
+        self._curves: list[trackers.Curves] = []
+        self._samples: list[tuple[float, Episode]] = []
 
     def begin(self, params: RoleParams, origin: Origin | None) -> None:
         """Counts the demonstrations, and records where the run starts from.
@@ -64,7 +72,8 @@ class RunRecorder:
         """
         results = (origin and origin.workdir.read_results()) or {}
         if origin and (spent := results.get("spent_by_stage", {}).get(origin.start.stage)):
-            self._costs["inherited"] = _inherited(origin, spent)
+            self._costs["inherited"] = inherited(origin, spent)
+            self._results |= {k: n for k, n in results.items() if k == "demonstration_steps"}
         else:
             by_expert = self._config.data.demonstrations == "expert"
             _count(self._harness.demonstrations, self._costs["training"], by_expert)
@@ -73,48 +82,76 @@ class RunRecorder:
                 *admission(self._config, self._harness.env)
             ).counts
         if origin and origin.start.counts_as_finished:
-            with self.recording(origin.start.stage):
-                self.finish(params)
+            self._harness.status.inherited = origin.start.stage
+            self.start(origin.start.stage)
+            self.finish(params)
         else:
             self._hold_out("start", params)
 
     @contextlib.contextmanager
-    def recording(self, stage: str) -> Iterator[None]:
-        """Begins a stage. Its metrics go to `metrics.jsonl` and to TensorBoard."""
-        harness = self._harness
-        harness.stage, harness.costs = stage, self._costs["training"]
-        harness.progress = Progress(self._workdir.progress / stage / "training")
-        harness.warnings.clear()
-        if not hosts.is_primary():
+    def tracking(self, started: str) -> Iterator[None]:
+        """Opens the trackers, and takes up the counts where the finished stages have left them."""
+        h, config, workdir = self._harness, self._config, self._workdir
+        shown = sum(len(episode.steps) for episode in h.demonstrations)
+        self._results.setdefault("demonstration_steps", shown)
+        h.status.stages = stages = self._method.stages(config)
+        h.status.last_evaluation = self._last_evaluation(stages)
+        with contextlib.ExitStack() as stack:
+            if hosts.is_primary():
+                rows = workdir.read_metrics()
+                h.status.updates = max((row.get(trackers.UPDATES, 0) for row in rows), default=0)
+                # The id follows from the path, so that no stored run can write into another's.
+                run = trackers.TrackedRun(
+                    hashlib.sha256(
+                        ascii((started, str(storage.absolute(workdir.path)))).encode()
+                    ).hexdigest()[:16],
+                    f"{config.method.name} on {config.env.name}, seed {config.seed}",
+                    public_settings(workdir.read_manifest()) | {"demonstration_steps": shown},
+                )
+                self._curves = [
+                    stack.enter_context(trackers.tracking(name, run, workdir))
+                    for name in config.trackers or ()
+                ]
             yield
-            return
-        with (
-            self._workdir.event_folder(stage) as folder,
-            tensorboardX.SummaryWriter(str(folder)) as events,
-        ):
 
-            def log(row: Record) -> None:
-                self._workdir.log({"stage": stage, **row})
-                for name in row.keys() - {"phase", "step"}:
-                    events.add_scalar(f"{row['phase']}/{name}", row[name], row.get("step", 0))
+    def start(self, stage: str) -> None:
+        """Begins a stage. Its metrics go to `metrics.jsonl` and to the trackers."""
+        h, rng = self._harness, random.Random(seed_of(self._config.seed, stage, "samples"))
+        h.stage, h.costs = stage, self._costs["training"]
+        h.progress = Progress(self._workdir.progress / stage / "training")
+        h.warnings.clear()
+        h.status.stopwatch.begin(stage)
 
-            harness.log = log
-            yield
+        def sample(episodes: Sequence[Episode]) -> None:
+            drawn = [*self._samples, *((rng.random(), episode) for episode in episodes)]
+            self._samples = heapq.nsmallest(SAMPLE_SIZE, drawn, key=lambda pair: pair[0])
+
+        def log(row: Record) -> None:
+            steps = self._spent().env_steps - self._results["demonstration_steps"]
+            row = {**row, trackers.UPDATES: h.status.updates, trackers.STEPS: max(steps, 0)}
+            self._workdir.log({"stage": stage, **row})
+            for curves in self._curves:
+                curves.add(row)
+
+        h.sample, self._samples = sample, []
+        if hosts.is_primary():
+            h.log = log
 
     def finish(self, params: RoleParams, restore: Restore | None = None) -> None:
         """Saves and evaluates the stage. It counts as finished only with the last write.
 
         After the last stage, `restore` gives the best one's weights, for the reported splits.
         """
-        stage = self._harness.stage
-        if params:
-            checkpoints.save(self._workdir.checkpoint(stage), params)
-        if self._method.memory and hosts.is_primary():
-            self._workdir.write_memory(stage, self._method.memory, self._method.document())
-        spent = Costs()
-        for use in self._costs.keys() - {"evaluation"}:
-            spent.add(self._costs[use])
-        self._results.setdefault("spent_by_stage", {})[stage] = dataclasses.asdict(spent)
+        stage, self._harness.sample = self._harness.stage, None
+        with self._harness.status.stopwatch.timing("saving"):
+            if params:
+                checkpoints.save(self._workdir.checkpoint(stage), params)
+            if self._method.memory and hosts.is_primary():
+                self._workdir.write_memory(stage, self._method.memory, self._method.document())
+            if self._samples and hosts.is_primary():
+                kept = (self._as_sample(episode) for _, episode in self._samples)
+                self._workdir.write_lines(self._workdir.samples(stage), kept)
+        self._results.setdefault("spent_by_stage", {})[stage] = dataclasses.asdict(self._spent())
         if self._harness.warnings:
             self._results.setdefault("warnings", {})[stage] = list(self._harness.warnings)
         self._hold_out(stage, params)
@@ -129,6 +166,10 @@ class RunRecorder:
                 self._name_best(restore)
         for split in filter("tuning".__ne__, splits):
             self.evaluate(params, split)
+        for record in self._results["evaluations"]:
+            if record["stage"] == stage:
+                figures = {key: record[key] for key in _TRACKED if key in record}
+                self._harness.log({"phase": f"evaluation/{record['split']}", **figures})
         self._results["stages"].append(stage)
         self.save()
 
@@ -181,6 +222,33 @@ class RunRecorder:
             storage.remove(self._workdir.progress)
         stopping.stop_if_asked()
 
+    def _spent(self) -> Costs:
+        """All that training has cost so far, with what was inherited."""
+        spent = Costs()
+        for use in self._costs.keys() - {"evaluation"}:
+            spent.add(self._costs[use])
+        return spent
+
+    def _last_evaluation(self, stages: Sequence[str]) -> float:
+        def size(split: str) -> int:
+            count = len(self._harness.env.tasks(split))
+            return min(count, self._config.eval.episodes_of(split) or count)
+
+        first, last = (self._method.evaluated_splits(self._config, stages[i]) for i in (0, -1))
+        if "tuning" not in first:
+            return 0.0
+        return sum(size(split) for split in last if split not in first) / max(size("tuning"), 1)
+
+    def _as_sample(self, episode: Episode) -> Record:
+        """Long texts lose their middles."""
+
+        def cut(record: Record) -> Record:
+            long = {k: x for k, x in record.items() if isinstance(x, str)}
+            return record | {k: shortened(x, browser.MAX_CHARACTERS) for k, x in long.items()}
+
+        record = cut(episode.to_json())
+        return record | {"steps": list(map(cut, record["steps"]))}
+
     def _name_best(self, restore: Restore) -> None:
         """It takes two stages that played `tuning`. A tie goes to the later one."""
         h, records, memory = self._harness, self._results["evaluations"], self._method.memory
@@ -206,7 +274,9 @@ class RunRecorder:
         if not self._results["held_out"]:
             _count(self._held_out, self._costs["evaluation"], by_expert=True)
         self._harness.costs, self._harness.progress = self._costs["evaluation"], Progress()
-        losses = self._method.held_out_losses(params, self._held_out)
+        with self._harness.status.stopwatch.timing("held out"):
+            losses = self._method.held_out_losses(params, self._held_out)
+        self._harness.log({"phase": "held_out", **losses})
         self._results["held_out"].append(
             {"stage": stage, **losses, "metrics_version": METRICS_VERSION}
         )
@@ -225,7 +295,7 @@ def _check_same_tasks(name: str, episodes: Sequence[Episode]) -> None:
     hosts.check_same({name: tasks_hash([str(episode.task_id) for episode in episodes])})
 
 
-def _inherited(origin: Origin, spent: Record) -> Costs:
+def inherited(origin: Origin, spent: Record) -> Costs:
     """A run that trains a world model of its own does not also pay for its origin's."""
     unused = [
         row

@@ -16,6 +16,7 @@ from comap_jax.main import main
 from comap_jax.modes.check import findings, meters
 from comap_jax.modes.check.harness import STEPS, Measurements, TrialHarness
 from comap_jax.modes.check.trial import Trial
+from comap_jax.training.stopwatch import Compilation
 from comap_jax.workdir import Workdir
 from tests import scripted
 from tests.runs import SMOKE, files, lines
@@ -122,7 +123,7 @@ def test_running_out_of_memory_names_the_keys_to_lower(smoke_run, monkeypatch, c
 
 def played(agent, replies, max_steps):
     """A trial of one episode in the corridor."""
-    config, found = resolve(smoke.get_config()), Measurements(meters.Compilation())
+    config, found = resolve(smoke.get_config()), Measurements(Compilation())
     remaining = iter(replies)
     backend = scripted.Backend(scripted.chat(), lambda _: next(remaining))
     harness = TrialHarness(config, scripted.Corridors(), backend, found=found)
@@ -185,7 +186,7 @@ def test_compilation_is_counted_once_and_running_is_not():
         time.sleep(0.2)  # While it is traced, inside the tracing of `outer`.
         return x + 1
 
-    outer, x, compilation = jax.jit(lambda x: inner(x)), jnp.zeros(()), meters.Compilation()
+    outer, x, compilation = jax.jit(lambda x: inner(x)), jnp.zeros(()), Compilation()
     with compilation.watching():
         began = time.time()
         outer(x)

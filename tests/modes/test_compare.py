@@ -14,9 +14,12 @@ from scipy import stats
 
 from comap_jax import methods, storage
 from comap_jax.config import resolve
+from comap_jax.core import StartingPoint
 from comap_jax.evaluation.comparison import grid, plots, runs, sweeps, writing
+from comap_jax.inference.requests import Costs
 from comap_jax.main import main
-from comap_jax.runner.stored import read_plan
+from comap_jax.runner import recorder
+from comap_jax.runner.stored import Origin, read_plan
 from comap_jax.workdir import Workdir
 from tests.cloud_storage import stand_in
 from tests.runs import results
@@ -385,6 +388,16 @@ def test_learning_curves_are_means_over_seeds_against_real_steps(tmp_path):
         run.write_results(stored | {"evaluations": points + stored["evaluations"]})
     ((line,),) = (axes.lines for axes in plots.curves(compared(*tmp_path.iterdir())).axes)
     np.testing.assert_allclose(line.get_xydata(), [[11, 20], [51, 60]])
+
+
+def test_a_start_that_gives_only_its_policy_is_charged_only_for_that(tmp_path):
+    source = Workdir(tmp_path)
+    for phase, steps in ("policy", 0), ("rollouts", 30), ("tuning/episodes", 7), ("world_model", 0):
+        source.log({"stage": "warm_start", "phase": phase, "env_steps": steps, "trained_tokens": 5})
+    start, spent = StartingPoint("warm_start", {}), {"env_steps": 130, "trained_tokens": 15}
+    assert recorder.inherited(Origin(source, start), spent) == Costs(**spent)
+    partly = Origin(source, start._replace(counts_as_finished=False))
+    assert recorder.inherited(partly, spent) == Costs(env_steps=100, trained_tokens=5)
 
 
 def test_an_older_run_that_searched_is_no_seed_of_one_that_did_not(tmp_path):

@@ -34,7 +34,7 @@ def test_a_run_leaves_the_documented_files(smoke_run):
     assert run["held_out"][-1]["policy_nll"] < run["held_out"][0]["policy_nll"] / 2
     for stage in STAGES:
         assert (smoke_run / "checkpoints" / stage).is_dir()
-        assert list((smoke_run / "tensorboard" / stage).glob("events.*"))
+        assert 0 < len(lines(smoke_run / "samples" / f"{stage}.jsonl")) <= 16
     assert "<svg" in (smoke_run / "report.html").read_text()
 
 

@@ -8,6 +8,7 @@ import platformdirs
 import pooch
 
 from comap_jax.envs.alfworld.game_file import FILE_NAME, GAMES_FOLDER
+from comap_jax.envs.bars import Bar
 from comap_jax.errors import UserError, is_bad_path
 
 GAMES_URL = "https://github.com/alfworld/alfworld/releases/download/0.4.0/json_2.1.2_tw-pddl.zip"
@@ -35,7 +36,9 @@ def _fetch(cache: Path) -> None:
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         archive = Path(scratch, "games.zip")
-        pooch.HTTPDownloader(progressbar=True)(GAMES_URL, str(archive), None)
+        pooch.HTTPDownloader(progressbar=Bar("ALFWorld", None, "bytes"))(
+            GAMES_URL, str(archive), None
+        )
         if (found := pooch.file_hash(str(archive), "sha256")) != GAMES_SHA256:
             raise UserError(f"the archive's SHA-256 is {found}, not the official {GAMES_SHA256}")
         shutil.unpack_archive(archive, scratch)

@@ -9,11 +9,11 @@ from pathlib import Path
 import filelock
 import msgspec
 import platformdirs
-import tqdm
 from scipy import sparse
 
 from comap_jax import storage
 from comap_jax.envs import bm25
+from comap_jax.envs.bars import Bar
 from comap_jax.envs.webshop import analysis
 from comap_jax.envs.webshop.products import read_products
 from comap_jax.errors import UserError, is_bad_path
@@ -63,7 +63,7 @@ def _build(items: Path, attributes: Path, folder: Path) -> None:
     folder.mkdir()
     indexer = bm25.Indexer()
     products = read_products(items, attributes)
-    progress = tqdm.tqdm(products, "indexing", unit=" products", mininterval=1, delay=5)
+    progress = Bar("indexing", None, "products").over(products)
     with contextlib.closing(sqlite3.connect(folder / DATABASE)) as database, database:
         database.executescript(_TABLES)
         for row, p in enumerate(progress):

@@ -31,8 +31,8 @@ from comap_jax.core import (
 from comap_jax.data.packing import TrainingSet
 from comap_jax.errors import UserError
 from comap_jax.inference.requests import Reply, T
-from comap_jax.modes.check.meters import Compilation
 from comap_jax.training.losses import Objective
+from comap_jax.training.stopwatch import Compilation
 
 STEPS = 8
 """The most that are played of an episode."""

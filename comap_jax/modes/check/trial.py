@@ -16,6 +16,7 @@ from comap_jax.modes.check import meters
 from comap_jax.modes.check.harness import Measurements, TrialHarness, batch_size
 from comap_jax.runner import build, loop
 from comap_jax.runner.stored import Origin
+from comap_jax.training.stopwatch import Compilation
 
 _FEW = 64  # Demonstrations.
 _FOR_A_VOCABULARY = 1000  # With fewer, a preset would have to spell out common names.
@@ -42,7 +43,7 @@ def run(config: Config, env: Environment, origin: Origin | None) -> Trial:
     earlier = origin.workdir if origin else None
     checkpoint = build.locate_model(config, earlier)
     shown, total, start_seconds = _some_demonstrations(config, env)
-    found, began = Measurements(meters.Compilation()), time.monotonic()
+    found, began = Measurements(Compilation()), time.monotonic()
     tasks = env.tasks("train") or env.tasks(config.eval.splits[0])
 
     def new_harness(*arguments: Any) -> TrialHarness:
