@@ -7,7 +7,7 @@ With no folder, it works from the stored files alone.
 
 import argparse
 
-from benchmarks.study import pages, plot, records
+from benchmarks.study import pages, records
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("sweeps", nargs="*", help="Workdirs of the sweeps that end in _study")
@@ -15,4 +15,4 @@ records.collect(parser.parse_args().sweeps, pages.RESULTS)
 
 for page in pages.PAGES:
     page.write_text(pages.filled(page.read_text("utf-8")), "utf-8")
-plot.draw(pages.read_rows("sokoban"), pages.PLOT)
+pages.PLOT.write_bytes(pages.figure())

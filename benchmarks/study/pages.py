@@ -1,6 +1,9 @@
 """Puts the tables into the manual, each between `<!-- study: NAME -->` and `<!-- end -->`."""
 
+import contextlib
+import io
 import re
+import tempfile
 from pathlib import Path
 
 from benchmarks.study import tables
@@ -12,11 +15,16 @@ from comap_jax.configs.sweeps import (
     sokoban_8x8_study,
     sokoban_study,
 )
+from comap_jax.modes import compare
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "results"
 PAGES = ROOT / "README.md", ROOT / "docs" / "results.md"
 PLOT = ROOT / "docs" / "study.png"
+_PLOTTED = (
+    *("comap_search", "no_world_model", "no_world_model_long"),
+    *("self_imitation", "self_imitation_long", "gigpo"),
+)
 _STUDIES = {
     "sokoban": (sokoban_study, ["test"], "comap_search"),
     "sokoban_8x8": (sokoban_8x8_study, ["test"], "comap_search"),
@@ -31,6 +39,14 @@ def read_rows(study: str) -> dict[str, Row]:
     names = _STUDIES[study][0].get_sweep()["methods"]
     rows = {name: Row(RESULTS / f"{study}_study" / name) for name in names}
     return {name: row for name, row in rows.items() if row.records}
+
+
+def figure() -> bytes:
+    """Returns the README's: the `curves.png` of `--mode=compare` on some of the Sokoban rows."""
+    rows = [str(RESULTS / "sokoban_study" / name) for name in _PLOTTED]
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        compare.run(rows, folder, reference=_PLOTTED[0])
+        return Path(folder, "curves.png").read_bytes()
 
 
 def filled(page: str) -> str:

@@ -7,15 +7,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float
 
 from comap_jax.evaluation.comparison import runs
 from comap_jax.evaluation.comparison.intervals import Outcomes
+from comap_jax.evaluation.comparison.records import FORMAT_VERSION
 from comap_jax.runner.stored import read_plan
 from comap_jax.types import Record
 from comap_jax.workdir import Workdir
 
-FORMAT_VERSION = 2
 _FIGURES = (
     *("stage", "split", "real_steps", "success_rate", "draft_only_success_rate"),
     *("delta_f1", "echo_delta_f1", "revisions", "imagined_steps"),
@@ -90,8 +89,3 @@ class Row:
 
     def cost(self, name: str) -> float:
         return statistics.fmean(record["training"][name] for record in self.records.values())
-
-    def curve(self, key: str) -> Float[np.ndarray, " stages"]:
-        """A figure on `tuning` after each stage, as a mean over the seeds."""
-        stages = [record["stages"] for record in self.records.values()]
-        return np.mean([[s[key] for s in each if s["split"] == "tuning"] for each in stages], 0)

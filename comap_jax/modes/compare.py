@@ -15,7 +15,9 @@ _TEXTS = {
     "comparison.tex": writing.latex,
 }
 _PLOTS = [
-    f"{name}.{kind}" for name in ("success", "differences", "costs") for kind in ("png", "pdf")
+    f"{name}.{kind}"
+    for name in ("success", "differences", "costs", "curves")
+    for kind in ("png", "pdf", "svg")
 ]
 
 
@@ -33,8 +35,10 @@ def run(folders: Sequence[str], output: str | None, reference: str | None) -> No
         from comap_jax.evaluation.comparison.plots import plots
 
         texts = {name: write(comparison).encode() for name, write in _TEXTS.items()}
-        for name, data in (texts | plots(comparison)).items():
+        for name, data in (files := texts | plots(comparison)).items():
             storage.replace(target / name, data)
+        for name in set(_PLOTS) - files.keys():  # They would be an earlier comparison's.
+            (target / name).unlink(missing_ok=True)
         print(f"\nTables and plots: {target}")
 
 

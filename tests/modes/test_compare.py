@@ -6,6 +6,8 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -25,6 +27,7 @@ from tests.cloud_storage import stand_in
 from tests.runs import results
 from tests.stored_runs import TRAINING, store, to_version_1
 
+RESULTS = Path(__file__).parents[2] / "results/sokoban_study"
 COMAP = {"method.name": "comap"}
 HOSTILE = "=1+1;@x $\\frac$ \\input{a}%#&~^ *b* _c_ `d` <i>e</i> [f](g) a|b --\n\x1b[2J [/red] é"
 
@@ -376,18 +379,39 @@ def test_mistakes_are_named(tmp_path, refusal):
 
 
 def test_learning_curves_are_means_over_seeds_against_real_steps(tmp_path):
-    for seed in 0, 1:
+    for seed in 0, 1, 2:
         run = Workdir(store(tmp_path / str(seed), settings={"seed": seed}))
         watched = {"split": "tuning", "repeat": 0, "watched": True}
         points = [
             watched
-            | {"stage": stage, "real_steps": steps + 2 * seed, "success_rate": rate + seed / 5}
+            | {"stage": stage, "real_steps": steps + 2 * seed, "success_rate": rate + seed / 10}
             for stage, steps, rate in (("first", 10, 0.1), ("warm_start", 50, 0.5))
         ]
         stored = run.read_results()
         run.write_results(stored | {"evaluations": points + stored["evaluations"]})
-    ((line,),) = (axes.lines for axes in plots.curves(compared(*tmp_path.iterdir())).axes)
-    np.testing.assert_allclose(line.get_xydata(), [[11, 20], [51, 60]])
+    (axes,) = plots.curves(compared(*tmp_path.iterdir())).axes
+    (line,), (band,) = axes.lines, axes.collections
+    np.testing.assert_allclose(line.get_xydata(), [[12, 20], [52, 60]])
+    ends = {y for x, y in band.get_paths()[0].vertices if x == 52}
+    assert sorted(ends) == pytest.approx(stats.ttest_1samp([50, 60, 70], 0).confidence_interval())
+
+
+def test_stored_records_are_rows_whose_names_stay_text(tmp_path, refusal):
+    name = "=_$\\frac$ <b>&%#"
+    row = shutil.copytree(RESULTS / "comap_search", tmp_path / "study" / name)
+    assert main(["--mode=compare", str(row.parent), f"--output={tmp_path / 'out'}"]) == 0
+    (line,) = csv.DictReader(io.StringIO((tmp_path / "out/comparison.csv").read_text()))
+    won = "".join(json.loads(path.read_text())["won"]["test"] for path in row.iterdir())
+    assert line["row"] == f"'{name}"
+    assert float(line["success"]) == pytest.approx(won.count("1") / len(won))
+    texts = {e.text for e in ElementTree.parse(tmp_path / "out/curves.svg").iter()}
+    assert {name, f"{name}, drafts alone"} <= texts
+    assert (tmp_path / "out/curves.pdf").read_bytes().startswith(b"%PDF")
+
+    first = json.loads((row / "seed_0.json").read_text())
+    for change, cause in ({"config": {}}, "different settings"), ({"won": {"a": "2"}}, "damaged"):
+        (row / "seed_0.json").write_text(json.dumps(first | change))
+        assert cause in refusal(row)
 
 
 def test_a_start_that_gives_only_its_policy_is_charged_only_for_that(tmp_path):

@@ -36,6 +36,8 @@ def common_tasks(runs: Sequence[Run], split: str) -> list[str]:
 def _unlike(a: Run, b: Run, split: str, tasks_seen: int) -> str | None:
     ours, theirs = a.evaluations[split], b.evaluations[split]
     sizes = [each.record["episodes"] for each in (ours, theirs)]
+    if bool(a.name) != bool(b.name):
+        return "one is a stored record, which does not name its tasks"
     if a.max_steps != b.max_steps:
         return f"their step limits are {a.max_steps} and {b.max_steps}"
     if a.success_means != b.success_means:

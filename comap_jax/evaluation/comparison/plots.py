@@ -8,18 +8,26 @@ from collections.abc import Iterator, Sequence
 
 import matplotlib
 import numpy as np
+from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from comap_jax.evaluation.comparison import tables
 from comap_jax.evaluation.comparison.grid import Column, Comparison
-from comap_jax.evaluation.comparison.intervals import Estimate
+from comap_jax.evaluation.comparison.intervals import Estimate, t_margin
 from comap_jax.evaluation.comparison.rows import Row
 from comap_jax.evaluation.comparison.writing import one_line
 from comap_jax.evaluation.report import STYLE
 
 _PANELS_ACROSS = 4
+_KINDS: dict[str, dict[str, None]] = {
+    "png": {},
+    "pdf": {"CreationDate": None},
+    "svg": {"Date": None},
+}
+_MARKERS = "osD^v<>Ph"
 _TOKENS = "prompt_tokens", "generated_tokens", "trained_tokens"
 _COSTS = {
     "tokens in training": ("training", _TOKENS),
@@ -37,8 +45,8 @@ def plots(comparison: Comparison) -> dict[str, bytes]:
         for name, draw in (drawings | {"curves": curves}).items():
             if not (figure := draw(comparison)):
                 continue
-            for kind in "png", "pdf":
-                figure.savefig(buffer := io.BytesIO(), format=kind, dpi=130)
+            for kind, undated in _KINDS.items():
+                figure.savefig(buffer := io.BytesIO(), format=kind, dpi=130, metadata=undated)
                 files[f"{name}.{kind}"] = buffer.getvalue()
                 figure.set_layout_engine("none")  # It is laid out now, which is the slow part.
     return files
@@ -90,31 +98,53 @@ def _costs(comparison: Comparison) -> Figure:
 
 
 def curves(comparison: Comparison) -> Figure | None:
-    """Draws each split that was played after several stages. A band spans the seeds."""
+    """Draws each split that was played after several stages, and a reference's drafts too."""
     panels: dict[str, dict[Row, np.ndarray]] = collections.defaultdict(dict)
+    references = set()
     for column in comparison.columns:
         for row, cell in column.cells.items():
+            references.add(cell.reference)
             for split, first in cell.runs[0].curves.items():
                 seeds = [run.curves.get(split, ()) for run in cell.runs]
                 if len(first) > 1 and all(len(curve) == len(first) for curve in seeds):
-                    panels[f"{column.env} {split}"][row] = np.array(seeds) * (1, 100)
+                    panels[f"{column.env} {split}"][row] = np.array(seeds) * (1, 100, 100)
     if not panels:
         return None
     across, down = min(len(panels), 2), math.ceil(len(panels) / 2)
-    figure = Figure((3 + 4 * across, 3.2 * down), layout="constrained")
-    legend = {}
+    figure = Figure((3.5 + 4.5 * across, 0.3 + 3.3 * down), layout="constrained")
+    caption = "Means over seeds, with 95% intervals where there are three or more"
+    figure.supxlabel(caption, fontsize=8)
+    legend: dict[str, Line2D] = {}
     for i, (title, rows) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(down, across, i, title=_wrapped(title))
-        axes.set(xlabel="Real steps of training", ylabel="Success (%)")
+        axes.set(xlabel="Real steps of training, demonstrations included", ylabel="Success (%)")
         for row, points in rows.items():
-            (x, y), colour = points.mean(0).T, f"C{comparison.rows.index(row)}"
-            (legend[row],) = axes.plot(x, y, "o-", color=colour)
-            band = points[..., 1].min(0), points[..., 1].max(0)
-            axes.fill_between(x, *band, color=colour, alpha=0.15, linewidth=0)
-    figure.legend(
-        legend.values(), [_wrapped(row.label) for row in legend], loc="outside right upper"
-    )
+            steps, n = points[..., 0].mean(0), comparison.rows.index(row)
+            legend[row.label] = _curve(axes, steps, points[..., 1], n, "-")
+            if row in references and not np.isnan(points[..., 2]).all():
+                legend[f"{row.label}, drafts alone"] = _curve(axes, steps, points[..., 2], n, "--")
+        if 0 < 8 * axes.dataLim.xmin < axes.dataLim.xmax:
+            axes.set_xscale("log")
+            axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
+        axes.xaxis.set_major_formatter(lambda steps, _: tables.amount(steps))
+    figure.legend(legend.values(), list(map(_wrapped, legend)), loc="outside right upper")
     return figure
+
+
+def _curve(
+    axes: Axes,
+    steps: Float[np.ndarray, " stages"],
+    success: Float[np.ndarray, "seeds stages"],
+    row: int,
+    style: str,
+) -> Line2D:
+    """The band is Student's interval. With two seeds it would cover the other curves."""
+    mean, colour = success.mean(0), f"C{row}"
+    if len(success) > 2:
+        margin = np.array([t_margin(seeds) for seeds in success.T])
+        low, high = np.clip([mean - margin, mean + margin], 0, 100)
+        axes.fill_between(steps, low, high, color=colour, alpha=0.15, linewidth=0)
+    return axes.plot(steps, mean, style, marker=_MARKERS[row % len(_MARKERS)], color=colour)[0]
 
 
 def _bars(

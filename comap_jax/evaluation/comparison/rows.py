@@ -31,6 +31,13 @@ class Naming(NamedTuple):
 
 def name_rows(runs: Sequence[Run]) -> Naming:
     """Within an environment, two runs share a row only if they differ in nothing but the seed."""
+    rows = {
+        (run, split): Row(run.name, _method(run.settings), run.settings["model.name"])
+        for run in runs
+        for split in run.evaluations
+        if run.name
+    }
+    runs = [run for run in runs if not run.name]
     settings = {(run, split): _on_split(run, split) for run in runs for split in run.evaluations}
     changes: dict[tuple[Run, str], Changes] = {}
     notes = []
@@ -46,7 +53,6 @@ def name_rows(runs: Sequence[Run]) -> Naming:
     short = {each: f"variant {i}" for i, each in enumerate(dict.fromkeys(long), start=1)}
     notes += [f"{name.capitalize()}: {_spell(each)}." for each, name in short.items()]
 
-    rows = {}
     for place in order:
         values, changed = settings[place], changes[place]
         method, model = _method(values), values["model.name"]

@@ -8,18 +8,23 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from comap_jax import migrations
 from comap_jax.data.episodes import read_episodes
 from comap_jax.data.tasks import seed_of, tasks_hash
 from comap_jax.envs import Environment
 from comap_jax.errors import UserError
-from comap_jax.evaluation.comparison import sweeps
-from comap_jax.schema import shapes_warm_start
+from comap_jax.evaluation.comparison import records, sweeps
+from comap_jax.schema import SHARED_KEYS, shapes_warm_start
+from comap_jax.storage import Location
 from comap_jax.types import Record, flatten
 from comap_jax.workdir import RunPlan, Workdir
 
 Settings = dict[str, Any]
 ReadPlan = Callable[[Workdir], RunPlan]
+Curves = dict[str, list[tuple[float, float, float]]]
+"""For each split, `tuning` too, after each stage: real steps, success, and the drafts' or NaN."""
 _PRICE_LIMIT = re.compile(r", and price lower than [\d.]+ dollars")
 
 
@@ -53,14 +58,16 @@ class Run:
     """All that defines it but the seed. Only runs with equal settings are seeds of one another."""
     defaults: Settings
     max_steps: int
+    """0 if a record does not say."""
     success_means: str
     training_costs: dict[str, int]
     """Those of inherited stages included."""
     has_all_costs: bool
     privileges: list[str] | None
     evaluations: dict[str, Evaluation]
-    curves: dict[str, list[tuple[int, float]]]
-    """For each split, `tuning` too: the real steps and the success after each stage."""
+    curves: Curves
+    name: str | None = None
+    """The label of its row, if it is a stored record. That has no rewards or task ids."""
 
 
 class Found(NamedTuple):
@@ -71,13 +78,15 @@ class Found(NamedTuple):
 
 
 def find(folders: Iterable[str], read_plan: ReadPlan) -> Found:
-    """Each folder holds a run or a sweep. A run that is reached twice counts once."""
+    """Each folder holds a run, a sweep or records. A run that is reached twice counts once."""
     workdirs = {_identity(w): w for folder in folders for w in _workdirs(Workdir(folder))}
     found = Found([], [])
     for workdir in workdirs.values():
         try:
             stages = workdir.finished_stages()
-            if stages and stages[-1] == read_plan(workdir).stages[-1]:
+            if not workdir.holds_run and (row := list(records.read_row(workdir.path))):
+                found.runs.extend(_recorded(*each) for each in row)
+            elif stages and stages[-1] == read_plan(workdir).stages[-1]:
                 found.runs.append(_read(workdir, read_plan))
             else:
                 reached = f"after {stages[-1]}" if stages else "no stage is finished"
@@ -102,6 +111,8 @@ def _workdirs(folder: Workdir) -> Iterator[Workdir]:
         yield from (Workdir(folder.path / name) for name in names)
     elif folder.holds_run:
         yield folder
+    elif rows := records.rows_in(folder.path):
+        yield from map(Workdir, rows)
     else:
         raise UserError(
             f"{folder.path} holds neither a run (config.json) nor a sweep (sweep.json). "
@@ -115,7 +126,7 @@ def _identity(workdir: Workdir) -> str:
 
 def _read(workdir: Workdir, read_plan: ReadPlan) -> Run:
     config, results = workdir.read_config(), workdir.read_results() or {}
-    records, costs = latest_records(results), results["costs"]
+    latest, costs = latest_records(results), results["costs"]
     return Run(
         str(workdir.path),
         env_name(config),
@@ -128,16 +139,46 @@ def _read(workdir: Workdir, read_plan: ReadPlan) -> Run:
         _training_costs(results, shared=_shares_start(workdir)),
         "inherited" in costs or not config["init_from"],
         results.get("privileges"),
-        {split: _evaluation(workdir, config, record) for split, record in records.items()},
-        _curves(results),
+        {split: _evaluation(workdir, config, record) for split, record in latest.items()},
+        _curves(record for record in results["evaluations"] if not record["repeat"]),
     )
 
 
-def _curves(results: Record) -> dict[str, list[tuple[int, float]]]:
+def _recorded(path: Location, record: records.RunRecord) -> Run:
+    config = {key: each.default for key, each in SHARED_KEYS.items()} | record.config
+    config["method.ablations"] = tuple(config["method.ablations"] or ())
+    evaluations = {
+        split: Evaluation(
+            {"episodes": len(won), "repeat": 0},
+            {f"#{i}": Played(mark == "1", mark == "1", math.nan) for i, mark in enumerate(won)},
+        )
+        for split, won in record.won.items()
+    }
+    return Run(
+        path=str(path),
+        env=env_name(config),
+        seed=record.seed,
+        served=False,
+        settings=config,
+        defaults={},
+        max_steps=config["env.max_steps"] or 0,
+        success_means="the task was won",
+        training_costs=record.training,
+        has_all_costs=True,
+        privileges=record.privileges,
+        evaluations=evaluations,
+        curves=_curves(map(msgspec.structs.asdict, record.stages)),
+        name=path.parent.name,
+    )
+
+
+def _curves(evaluations: Iterable[Record]) -> Curves:
     curves = collections.defaultdict(list)
-    for record in results["evaluations"]:
-        if record.get("real_steps") is not None and not record["repeat"]:
-            curves[record["split"]].append((record["real_steps"], record["success_rate"]))
+    for record in evaluations:
+        if (steps := record.get("real_steps")) is not None:
+            drafts = record.get("draft_only_success_rate")
+            point = steps, record["success_rate"], math.nan if drafts is None else drafts
+            curves[record["split"]].append(point)
     return dict(curves)
 
 

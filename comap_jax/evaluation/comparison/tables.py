@@ -120,8 +120,9 @@ def _details(column: Column) -> Table:
             entries[_best_of_n(row, cell)] = _success(cell, cell.best_of_n)
     if column.do_nothing is not None:
         entries[_DO_NOTHING] = {("Success", "(%)"): _number(column.do_nothing, 100)}
+    limit = f" of at most {column.max_steps} steps" if column.max_steps else ""
     title = (
-        f"{column.env} {column.split}: {column.tasks:,} tasks of at most {column.max_steps} steps. "
+        f"{column.env} {column.split}: {column.tasks:,} tasks{limit}. "
         f"Success: {column.success_means}"
     )
     return _table(title, entries)

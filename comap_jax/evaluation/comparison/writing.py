@@ -114,7 +114,7 @@ def _record(row: Row, column: Column, cell: Cell) -> Record:
         "env": column.env,
         "split": column.split,
         "tasks": column.tasks,
-        "max_steps": column.max_steps,
+        "max_steps": column.max_steps or None,
         "success_means": column.success_means,
         "seeds": " ".join(str(run.seed) for run in cell.runs),
         "interval_over": "tasks and seeds" if len(cell.runs) > 1 else "tasks",
