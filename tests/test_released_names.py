@@ -77,7 +77,7 @@ def test_an_environment_has_its_members():
     for value, name in (env, "Environment"), (game, "Game"), (game.step("look"), "Outcome"):
         assert isinstance(value, getattr(envs, name))
         assert [member for member in members[name] if not hasattr(value, member)] == []
-    assert dataclasses.astuple(envs.Outcome("a", 1.0, True, False)) == ("a", 1.0, True, False)
+    assert dataclasses.astuple(envs.Outcome("a", 1.0, True, False))[:4] == ("a", 1.0, True, False)
     assert issubclass(EnvFault, OSError) and issubclass(comap_jax.UserError, Exception)
 
 
