@@ -14,6 +14,7 @@ from comap_jax.core import (
     Episode,
     FitConfig,
     Harness,
+    History,
     NllLoss,
     Params,
     Policy,
@@ -38,6 +39,7 @@ from comap_jax.methods.comap_search.world_model import (
     OutcomeModel,
     ShuffledModel,
     ValueModel,
+    step_values,
 )
 from comap_jax.methods.self_imitation import SelfImitation
 
@@ -93,7 +95,7 @@ class ComapSearch(SelfImitation):
         stored = [*self.memory.get("_real", ()), *(_with_outcomes(e).to_json() for e in episodes)]
         totals = itertools.accumulate(len(record["steps"]) for record in reversed(stored))
         self.memory["_real"] = stored[-max(sum(n <= settings.transitions for n in totals), 1) :]
-        real = list(map(Episode.from_json, self.memory["_real"]))
+        real = self.bootstrapped(weights, list(map(Episode.from_json, self.memory["_real"])))
         surprises = [[*map(self._surprised, e.steps)] for e in episodes[::-1][: len(real)]]
         passed, fit = self.passes(real, fit)
         forgets = self.config.lookahead.forget_rejected
@@ -102,6 +104,28 @@ class ComapSearch(SelfImitation):
             data += filter(None, [list(itertools.compress(steps, surprised))])
         loss = OutcomeLoss(model.heads, settings.max_entropy, settings.outcome_weight)
         return h.fit("world_model", weights, data, loss, fit)
+
+    def bootstrapped(self, weights: Params, episodes: Sequence[Episode]) -> list[Episode]:
+        """Gives each episode that was cut short the value of the state in which it stopped.
+
+        That is what the world model expects of its last step, less that step's reward. Before the
+        heads are trained, it is the mean return of all steps.
+        """
+        cut = {i: e for i, e in enumerate(episodes) if e.steps and "ended" not in e.steps[-1].info}
+        if self.harness.stage == "warm_start":
+            discount = self.config.comap_search.discount
+            usual = metrics.mean(value for e in episodes for value in step_values(e, discount))
+            values = [usual or 0.0] * len(cut)
+        else:
+            values = self.harness.annotate(
+                "cut_states", {WORLD_MODEL: weights}, [*cut.values()], self._value_left, float
+            )
+        found = list(episodes)
+        for (i, episode), value in zip(cut.items(), values, strict=True):
+            *steps, last = episode.steps
+            steps.append(dataclasses.replace(last, info=last.info | {"beyond": value}))
+            found[i] = dataclasses.replace(episode, steps=tuple(steps))
+        return found
 
     def reanalyse(self, params: RoleParams, played: Sequence[Episode]) -> list[Episode]:
         """Searches from real states with no real step, and returns the latest imagined wins.
@@ -135,10 +159,7 @@ class ComapSearch(SelfImitation):
 
     def imagine_win(self, start: Episode) -> Program[list[Episode]]:
         """Returns `start` with an imagined win after it, if search finds one, to be imitated."""
-        history = self.prompts.start(start.initial_observation)
-        for before, response, step in self.prompts.replay(start):
-            history = self.prompts.extend(before, response.tokens, step.observation)
-        if not (win := (yield from self.agent("").search(history)).win):
+        if not (win := (yield from self.agent("").search(self._history_after(start))).win):
             return []
         real = [Step(s.action, s.observation, s.thought, random=True) for s in start.steps]
         decode = self.prompts.chat.decode
@@ -234,6 +255,19 @@ class ComapSearch(SelfImitation):
         """One transition, and the turn's end after which the heads are read."""
         return super().reserve() + len(self.harness.chat.to_agent)
 
+    def _value_left(self, episode: Episode) -> Program[float]:
+        *earlier, last = episode.steps
+        start = self._as_remembered(dataclasses.replace(episode, steps=tuple(earlier)))
+        action = self.prompts.reply_of(last)
+        prediction = yield from ValueModel(self.prompts).step(self._history_after(start), action)
+        return max(prediction.estimate.value - max(last.info.get("gained", 0.0), 0.0), 0.0)
+
+    def _history_after(self, episode: Episode) -> History:
+        history = self.prompts.start(episode.initial_observation)
+        for before, response, step in self.prompts.replay(episode):
+            history = self.prompts.extend(before, response.tokens, step.observation)
+        return history
+
     def _as_remembered(self, episode: Episode) -> Episode:
         if not self.config.lookahead.forget_rejected:
             return episode
@@ -257,6 +291,7 @@ def _with_outcomes(episode: Episode) -> Episode:
         is_last = t == len(episode.steps)
         reward = episode.reward * is_last if step.reward is None else step.reward
         ended = (is_last and episode.success) if step.done is None else step.done
+        ended = ended and (episode.success or not step.truncated)
         info = {name: x for name, x in (("gained", reward), ("ended", ended)) if x}
         steps.append(Step(step.action, step.observation, step.thought, info=info))
     return dataclasses.replace(episode, steps=tuple(steps))

@@ -39,6 +39,14 @@ _HEAD_CHARACTERS = "^~`|\\$"
 _UNKNOWABLE_WEIGHT = 0.1
 
 
+def step_values(episode: Episode, discount: float) -> list[float]:
+    """Each step's return, from 0 to 1. A cut episode's last step has the value `beyond` it."""
+    values = [episode.steps[-1].info.get("beyond", 0.0)] if episode.steps else []
+    for step in reversed(episode.steps):
+        values.append(step.info.get("gained", 0.0) + discount * values[-1])
+    return [min(max(value, 0.0), 1.0) for value in values[:0:-1]]
+
+
 class Estimate(NamedTuple):
     """What the heads say of one step. All but `reward` are from 0 to 1."""
 
@@ -109,9 +117,7 @@ class OutcomeModel(WorldModel):
         prompts, builder, data = self.prompts, ExampleBuilder(self.prompts), list[StepExamples]()
         rejected, seen = metrics.rejections(episode, prompts.env), metrics.observations(episode)
         rewards = [step.info.get("gained", 0.0) for step in episode.steps]
-        values = [0.0]
-        for reward in reversed(rewards):
-            values.append(reward + settings.discount * values[-1])
+        values = step_values(episode, settings.discount)
         history = prompts.start(episode.initial_observation)
         for t, step in enumerate(episode.steps):
             action = prompts.reply_of(step)
@@ -121,9 +127,13 @@ class OutcomeModel(WorldModel):
             weights = [max(mark, settings.copy_weight) for mark in [*changed, 0.0]]
             done = bool(step.info.get("ended"))
             flags = rejected[t] + 2 * done + 4 * (done and episode.success)
-            value = min(max(values[-1 - t], 0.0), 1.0)
             early = Example(
-                "outcome", history.tokens, state.prompt, (flags,), value=value, tags=[rewards[t]]
+                "outcome",
+                history.tokens,
+                state.prompt,
+                (flags,),
+                value=values[t],
+                tags=[rewards[t]],
             )
             late = early._replace(prompt=state.prompt + self._closed(after))
             data.append([state._replace(weights=weights), early, late] if states else [early])

@@ -1,5 +1,6 @@
 """What the world model and the policy learn in a round."""
 
+import dataclasses
 import types
 
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from comap_jax.config import resolve
 from comap_jax.configs import smoke
 from comap_jax.core import Source, UserError
 from comap_jax.methods.comap_search import ComapSearch
+from comap_jax.methods.comap_search.train import _with_outcomes
 from comap_jax.methods.comap_search.world_model import OutcomeLoss
 from comap_jax.runner import build, stored
 from tests.methods.comap_search.corridor import PARAMS, searching
@@ -41,8 +43,37 @@ def test_every_step_teaches_its_state_and_its_outcome_before_and_after_it():
 
 def test_a_lost_episode_teaches_too_and_changed_tokens_weigh_most():
     (waited, early, _), (moved, *_) = learned(walk(["wait", "right"]))
-    assert early.value == 0 and set(waited.weights) == {0.3}
+    assert early.target == (0,) and set(waited.weights) == {0.3}
     assert sorted(set(moved.weights)) == [0.3, 1]
+
+
+def ending(**flags):
+    episode = walk(["wait", "right"])
+    last = dataclasses.replace(episode.steps[-1], **flags)
+    return dataclasses.replace(episode, steps=(episode.steps[0], last))
+
+
+@pytest.mark.parametrize(
+    ("flags", "values", "end"),
+    [
+        ({"done": True}, [0, 0], 2),
+        ({"done": False}, [0.405, 0.45], 0),
+        ({"done": True, "truncated": True}, [0.405, 0.45], 0),
+    ],
+)
+def test_only_a_real_end_is_a_dead_end_and_a_cut_goes_on_from_the_models_value(flags, values, end):
+    """The scripted value is one half."""
+    steps = learned(ending(**flags))
+    assert [early.value for _, early, _ in steps] == pytest.approx(values)
+    assert steps[-1][1].target == (end,)
+
+
+def test_untrained_heads_are_not_asked_for_the_value_of_a_cut():
+    method = searching()
+    method.harness.stage = "warm_start"
+    cut, _ = method.bootstrapped([], [ending(), _with_outcomes(walk(["right"] * 3))])
+    assert cut.steps[-1].info["beyond"] == pytest.approx((0.81 + 0.9 + 1) / 5)
+    assert not method.harness.backend.requests
 
 
 def test_where_the_agent_forgets_a_rejected_step_the_world_model_learns_without_it():
