@@ -104,7 +104,7 @@ class WeightsAndBiases(Tracker):
             reinit="create_new",
             settings=settings,
         )
-        earlier = self._run.summary if self._run.resumed else {}
+        earlier: Any = self._run.summary if self._run.resumed else {}
         self._reached = {axis: earlier.get(axis, -1) for axis in _PREFIXES}
         self._defined: set[str] = set()
 
@@ -200,7 +200,7 @@ class Curves:
                     self._reached[name] = self._tracker.reached(name, axis)
                 if new := {k: x for k, x in named.items() if self._reached[k] < row[axis]}:
                     self._tracker.log(new, axis, row[axis])
-                    self._reached |= dict.fromkeys(new, row[axis])
+                    self._reached |= dict.fromkeys(new, int(row[axis]))
 
     def close(self, finished: bool) -> None:
         with self._surviving():

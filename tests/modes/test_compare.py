@@ -414,6 +414,18 @@ def test_stored_records_are_rows_whose_names_stay_text(tmp_path, refusal):
         assert cause in refusal(row)
 
 
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX, with adjustbox")
+def test_pdflatex_sets_any_name(tmp_path):
+    name = HOSTILE + "".join(map(chr, range(32, 300))) + "中"
+    runs = store(tmp_path / "a", settings={"model.name": name}), store(tmp_path / "b")
+    start = r"\documentclass{article}\usepackage{booktabs,adjustbox}\begin{document}"
+    text = start + "\n" + writing.latex(compared(*runs)) + r"\end{document}"
+    (tmp_path / "paper.tex").write_text(text, "utf-8")
+    command = "pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "-draftmode", "paper.tex"
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=60)
+    assert done.returncode == 0, done.stdout
+
+
 def test_a_start_that_gives_only_its_policy_is_charged_only_for_that(tmp_path):
     source = Workdir(tmp_path)
     for phase, steps in ("policy", 0), ("rollouts", 30), ("tuning/episodes", 7), ("world_model", 0):

@@ -55,7 +55,7 @@ def outcome(call: str, result: Any) -> Outcome:
     valid = isinstance(result, tuple) and len(result) in (4, 5)
     valid = valid and not isinstance(result[4:] and result[4], Mapping)  # That is Gymnasium's.
     expect(valid, f"{call}: the result", "(observation, reward, done, success)", result)
-    observation, reward, done, success, truncated, *_ = *result, False
+    observation, reward, done, success, truncated = [*result, False][:5]
     valid = isinstance(reward, numbers.Real) and math.isfinite(reward)
     expect(valid, f"{call}: reward", "a finite number", reward)
     for field, flag in ("done", done), ("success", success), ("truncated", truncated):

@@ -31,6 +31,8 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
+    # LaTeX's default font encoding lacks these, which is an error.
+    **{c: rf"\textbackslash{{}}x{ord(c):x}" for c in "«»ÐðÞþ"},
 }
 
 
