@@ -274,7 +274,7 @@ class RunRecorder:
         if not self._results["held_out"]:
             _count(self._held_out, self._costs["evaluation"], by_expert=True)
         self._harness.costs, self._harness.progress = self._costs["evaluation"], Progress()
-        with self._harness.status.stopwatch.timing("held out"):
+        with self._harness.status.stopwatch.timing("held_out"):
             losses = self._method.held_out_losses(params, self._held_out)
         self._harness.log({"phase": "held_out", **losses})
         self._results["held_out"].append(
