@@ -23,6 +23,7 @@ MODES = {
     "train": "train",
     "eval": "evaluate",
     "play": "play",
+    "serve": "serve",
     "score": "score",
     "report": "report",
     "export": "export",
@@ -37,6 +38,7 @@ _PURPOSES = """modes:
   train    train a config into a workdir, or resume the run there (the default)
   eval     evaluate a run's last finished stage
   play     watch a run's agent on one task, or type the actions yourself
+  serve    put a run's agent behind an OpenAI-compatible chat endpoint
   score    score the world model of a run or an export on a file of episodes
   report   print a run's summary, and write its report.html
   export   write a run's weights as Hugging Face folders
@@ -51,6 +53,7 @@ In a sweep, --config.KEY@NAME=VALUE sets it for one environment or method."""
 _FLAGS = {
     "eval": ("workdir", "stage"),
     "play": ("workdir", "task", "manual", "stage"),
+    "serve": ("workdir", "listen", "stage"),
     "score": ("workdir", "source", "depth", "stage", "output"),
     "export": ("workdir", "output", "stage"),
     "check": (),
@@ -131,6 +134,7 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument("--stage", help="a finished stage; else the last for eval, and the best")
     parser.add_argument("--task", help="for play: a task id; else the first one that is evaluated")
     parser.add_argument("--manual", action="store_true", help="for play: type the actions")
+    parser.add_argument("--listen", metavar="ADDRESS:PORT", help="for serve; else 127.0.0.1:8000")
     parser.add_argument("--output", help="for export, data, score and compare: the folder to write")
     parser.add_argument(
         "--source", help="episodes to score, or for data to import; else the expert's"
@@ -220,7 +224,7 @@ def _config(
     values = merge(config_files.read_config(source) if source else {}, overrides)
     if not workdir or (source and anew):
         return resolve(values)
-    # An export opens no environment and no server.
+    # An export can do without an environment that the user has not named.
     return stored.stored_config(workdir, values, only="method" if mode == "export" else "")
 
 

@@ -56,17 +56,17 @@ def _write_model(file):
 
 
 @contextlib.contextmanager
-def serving(folder, key):
+def serving(folder, key, write_model=_write_model, options=()):
     """Yields the address once the weights are loaded. The log lies in `folder`."""
     program = shutil.which(f"{sys.prefix}/llama/bin/llama-server") or shutil.which("llama-server")
     if not program:
         pytest.skip("needs llama-server: run `make llama-server`")
-    _write_model(folder / "tiny.gguf")
+    write_model(folder / "tiny.gguf")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [program, "--offline", "--metrics", "--model", folder / "tiny.gguf"]
     command += "--host", "127.0.0.1", "--port", port, "--api-key", key
-    command += "--threads", 1, "--parallel", 2, "--ctx-size", 2 * _CONTEXT
+    command += "--threads", 1, "--parallel", 2, "--ctx-size", 2 * _CONTEXT, *options
     url, log = f"http://127.0.0.1:{port}", folder / "server.log"
     with (
         log.open("wb") as file,

@@ -7,6 +7,7 @@ between turns, and every turn stays exactly as the model read or wrote it.
 
 import bisect
 import functools
+import json
 import re
 
 import jinja2
@@ -21,6 +22,22 @@ from comap_jax.errors import UserError
 _TEMPLATE_OPTIONS = {"enable_thinking": False, "date_string": "26 Jul 2024"}
 _TOOL_TAGS = "<tool_call>", "</tool_call>"
 _OPEN_REASONING = re.compile(r"<((?:\w+:)?think(?:ing)?)>\s*\Z")
+_APPENDING = """\
+{{%- set ns = namespace(system={system}) -%}}
+{{%- for m in messages -%}}
+  {{%- if m.role == "system" -%}}{{%- set ns.system = m.content -%}}{{%- endif -%}}
+{{%- endfor -%}}
+{{{{- {begin} -}}}}{{{{- ns.system -}}}}{{{{- {after_system} -}}}}
+{{%- for m in messages -%}}
+  {{%- if m.role != "system" -%}}
+    {{{{- m.content -}}}}
+    {{%- if add_generation_prompt or not loop.last -%}}
+      {{{{- {to_user} if m.role == "assistant" else {to_agent} -}}}}
+    {{%- else -%}}
+      {{{{- {reply_end} if m.role == "assistant" else {observation_end} -}}}}
+    {{%- endif -%}}
+  {{%- endif -%}}
+{{%- endfor -%}}"""
 
 
 class Chat:
@@ -32,9 +49,9 @@ class Chat:
 
     def __init__(self, tokenizer: transformers.PreTrainedTokenizerBase) -> None:
         self._backend = backend = tokenizer.backend_tokenizer
+        self._pieces = _between_turns(tokenizer)
         self.begin, self.after_system, _, self.to_user, self.to_agent = (
-            tuple(backend.encode(piece, add_special_tokens=False).ids)
-            for piece in _between_turns(tokenizer)
+            tuple(backend.encode(piece, add_special_tokens=False).ids) for piece in self._pieces
         )
         added = backend.get_added_tokens_decoder()
         special = (i for i, token in added.items() if token.special)
@@ -55,6 +72,17 @@ class Chat:
     def decode(self, tokens: Tokens) -> str:
         text = [token for token in tokens if token not in self._stops]
         return self._backend.decode(text, skip_special_tokens=False)
+
+    def template(self, system: str) -> str:
+        """Returns this format in Jinja. `system` is written unless a message takes its place.
+
+        The generation prompt hands over to the other side: after the assistant, to the user.
+        """
+        names = "begin", "after_system", "_", "to_user", "to_agent"
+        texts = dict(zip(names, self._pieces, strict=True), system=system)
+        for name, turn in ("reply_end", self.to_user), ("observation_end", self.to_agent):
+            texts[name] = self._backend.id_to_token(turn[0])
+        return _APPENDING.format(**{k: json.dumps(x, ensure_ascii=False) for k, x in texts.items()})
 
     def locate(self, tokens: Tokens, start: int, stop: int) -> slice:
         """Returns which tokens spell the characters from `start` to `stop` of their text."""

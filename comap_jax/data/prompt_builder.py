@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -172,6 +173,18 @@ class PromptBuilder:
         if self.settings.cut or len(spelt := self.spell(step.action)) < limit:
             return self.encode_action(step.action, step.thought)
         return Response(spelt[:limit], step.action, end=())  # The limit had cut the agent's own.
+
+    def messages(self, prompt: Tokens) -> list[dict[str, str]]:
+        """Returns the turns of a prompt that ends where the other side speaks."""
+        chat, start = self.chat, len(self._head)
+        turns = [{"role": "system", "content": system_prompt(self.env, self.settings)}]
+        sides = itertools.cycle([("user", chat.to_agent), ("assistant", chat.to_user)])
+        while start < len(prompt):
+            role, handover = next(sides)
+            end = prompt.index(handover[0], start)
+            turns.append({"role": role, "content": chat.decode(prompt[start:end])})
+            start = end + len(handover)
+        return turns
 
     @property
     def _head(self) -> Tokens:

@@ -42,7 +42,8 @@ class Service:
         with self._lock:
             if self._closed:
                 raise UserError("The model has been closed. Load it again.")
-            self._waiting += calls
+            wanted = (call for call in self._waiting if not call.future.cancelled())
+            self._waiting = collections.deque([*wanted, *calls])
             if not self._thread:
                 self._thread = threading.Thread(target=self._work, name="comap_jax engine")
                 self._thread.start()

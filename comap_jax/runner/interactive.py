@@ -17,6 +17,7 @@ from comap_jax.core import (
     RoleParams,
     Step,
 )
+from comap_jax.data.plain_chat import PlainChat
 from comap_jax.data.tasks import seed_of
 from comap_jax.errors import UserError
 from comap_jax.inference import scheduler
@@ -31,6 +32,13 @@ class Reflection(NamedTuple):
     refined: str | None
     p: float
     q: float | None
+
+
+class Prompt(NamedTuple):
+    """What a policy reads. `tokens` is None on a server, whose tokenizer is its own."""
+
+    messages: list[dict[str, str]]
+    tokens: list[int] | None
 
 
 class InteractiveAgent:
@@ -59,6 +67,14 @@ class InteractiveAgent:
         self._decision, self._seed, self._calls, self._responses = None, seed, -1, {}
         agent = self._method.agent(observation)
         self._episode = agent, self._run(agent.start(observation))
+
+    def prompt(self) -> Prompt:
+        """Returns exactly what the policy reads when it drafts the next action."""
+        agent, history = self._now()
+        chat, tokens = self._prompts.chat, agent.policy.prompt(history)
+        if isinstance(chat, PlainChat):
+            return Prompt(chat.messages(tokens), None)
+        return Prompt(self._prompts.messages(tokens), list(tokens))
 
     def draft(self) -> str:
         """Returns the action that the policy would take without looking ahead."""

@@ -1,5 +1,6 @@
 """A stored run's config and plan, and the checks of a workdir against a new config."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -51,6 +52,8 @@ def stored_config(workdir: Workdir, named: Mapping[str, Any], only: str = "") ->
     """
     stored = workdir.read_config() | dict.fromkeys(("mesh.data", "mesh.fsdp", "mesh.tensor"))
     trust.require(merge(stored, named), merge(named), only)
+    with contextlib.suppress(UserError):  # What was named beyond that is remembered too.
+        trust.require(merge(stored, named), merge(named))
     if changes := _changes(stored, config := resolve(stored, named)):
         raise UserError(f"The run in {workdir.path} cannot be changed: {changes[0]}.")
     return config

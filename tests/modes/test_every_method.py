@@ -73,6 +73,7 @@ def play_and_load(workdir, name, capsys, monkeypatch):
     game = comap_jax.make_env("household").start("tuning/0")
     with contextlib.closing(comap_jax.load_agent(workdir)) as agent:
         agent.reset(game.observation)
+        assert agent.prompt().messages[-1]["content"].count(game.observation[-9:])
         action = agent.fork().act()
         assert agent.act() == action
         step = agent.observe((outcome := game.step(action)).observation)

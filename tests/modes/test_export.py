@@ -92,7 +92,7 @@ def finished_run(path, base, rank, dtype="float32", method="comap", **keys):
         )
         for role in methods.load(method).roles(config)
     }
-    sources = {"model_revision": None, "fingerprints": inputs.model_fingerprint(config)}
+    sources = {"model_revision": None, "fingerprints": inputs.fingerprints(config, ENV, False)}
     workdir.write_manifest(manifest_of(config) | sources)
     workdir.write_results({"stages": ["warm_start"]})
     checkpoints.save(workdir.checkpoint("warm_start"), jax.tree.map(in_shards, params))
@@ -129,25 +129,6 @@ def test_a_run_from_scratch(smoke_run, tmp_path):
     exported = transformers.AutoTokenizer.from_pretrained(tmp_path / "policy")
     assert exported.apply_chat_template(CHAT) == tokenizer.apply_chat_template(CHAT)
     assert exported.decode(exported.encode(TEXT)) == TEXT
-
-
-def test_transformers_writes_and_stops_as_the_agent_does(smoke_run, tmp_path):
-    assert run_export(smoke_run, tmp_path, "--config.eval.temperature=0") == 0
-    agent = comap_jax.load_agent(smoke_run, overrides={"eval.temperature": 0.0})
-    agent.reset(TEXT)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "policy")
-    messages = [
-        {
-            "role": "system",
-            "content": f"{ENV.instruction}\nReply with one command and nothing else.",
-        },
-        {"role": "user", "content": ENV.condense(TEXT)},
-    ]
-    for role, expected in zip(ROLES, (agent.draft(), agent.imagine(agent.draft())), strict=True):
-        prompt = tokenizer.apply_chat_template(messages, return_tensors="pt")
-        reply = reference(tmp_path / role).generate(**prompt)[0, prompt.input_ids.shape[1] :]
-        assert tokenizer.decode(reply, skip_special_tokens=True) == expected
-        messages.append({"role": "assistant", "content": expected})
 
 
 def test_a_lora_run_gives_merged_weights_and_adapters(lora_run, tmp_path):
@@ -230,7 +211,10 @@ def test_qwen3s_tokenizer_and_stop_tokens(tmp_path, shared_data):
     assert_close(reference_logits(adapted, IDS), expected["policy"][0])
 
     theirs, exported = map(transformers.AutoTokenizer.from_pretrained, (base, policy))
-    assert exported.apply_chat_template(CHAT) == theirs.apply_chat_template(CHAT)
+    options = {"add_generation_prompt": True, "enable_thinking": False}
+    assert exported.apply_chat_template(CHAT, **options) == theirs.apply_chat_template(
+        CHAT, **options
+    )
     settings = transformers.GenerationConfig.from_pretrained(policy)
     assert settings.eos_token_id[0] == 151_645 and 151_643 in settings.eos_token_id
     assert set(settings.eos_token_id) == set(Chat(theirs).stop_ids)

@@ -2,6 +2,8 @@
 
 import importlib.metadata
 import os
+import re
+import shlex
 import subprocess
 import sys
 
@@ -12,6 +14,24 @@ from comap_jax.envs import ENVIRONMENTS
 from comap_jax.errors import missing_extra
 from comap_jax.main import MODES
 from tests.runs import results
+
+OUTSIDE = """
+import socket, threading, httpx, comap_jax
+from comap_jax.main import main
+
+assert main(["--mode=export", "--workdir=a", "--output=out"]) == 0
+episodes = "--source=a/episodes/round_2/tuning.jsonl"
+assert main(["--mode=score", "--workdir=out", episodes, "--depth=1", "--output=out"]) == 0
+with comap_jax.load_world_model("out/world_model") as model:
+    assert model.predict([["A room."]], ["look"])[0].log_probability < 0
+
+listener = socket.create_server(("127.0.0.1", 0))
+socket.create_server = lambda *_, **__: listener
+threading.Thread(target=main, args=[["--mode=serve", "--workdir=a"]], daemon=True).start()
+url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1/chat/completions"
+body = {"messages": [{"role": "user", "content": "A room."}]}
+assert httpx.post(url, json=body, trust_env=False, timeout=120).json()["step"]["imagined"]
+"""
 
 
 def test_help_lists_every_mode_and_config_without_importing_jax(tmp_path):
@@ -53,6 +73,11 @@ def test_a_wheel_and_a_git_url_each_install_a_package_that_runs(tmp_path, reposi
     assert "DecompressionStream" in (tmp_path / "a/report.html").read_text(encoding="utf-8")
     refusal = run(python, "comap_jax.main", "--config=scienceworld_cpu", "--workdir=b", status=2)
     assert "pip install scienceworld==1.2.3" in refusal
+    refusal = run(python, "comap_jax.main", "--mode=serve", "--workdir=a", status=2)
+    run(python, *shlex.split(re.search("Run: (.*)", refusal)[1]), "--no-compile")
+    (tmp_path / "outside.py").write_text(OUTSIDE)
+    run(python, "outside")
+    assert {"scores.json", "prompting.json"} <= {path.name for path in tmp_path.glob("out/**/*")}
 
     run(python, "pip", "uninstall", "--yes", "comap_jax")
     run(python, "pip", "install", f"comap_jax @ git+file://localhost{repository}")

@@ -4,19 +4,21 @@ import functools
 from pathlib import Path
 
 import jax
+import msgspec
 
+from comap_jax import migrations
 from comap_jax.config import method_of
 from comap_jax.core.agent import POLICY, REFLECTOR, WORLD_MODEL
 from comap_jax.data.chat import Chat
 from comap_jax.model import export, scratch
 from comap_jax.model.tokenizer import load_tokenizer, save_tokenizer
+from comap_jax.modes.export.prompting import Prompting
 from comap_jax.runner import build
+from comap_jax.runner.exported import FORMAT_VERSION, RECORD
 from comap_jax.schema import Config
 from comap_jax.training import checkpoints
 from comap_jax.types import nest
 from comap_jax.workdir import Workdir
-
-FORMAT_VERSION = 1
 
 
 class Exporter:
@@ -38,6 +40,9 @@ class Exporter:
             self._lora = export.Lora(
                 base, model.name, model.dtype, model.lora_rank, model.lora_alpha, model.lora_dropout
             )
+        self._chat = Chat(self._tokenizer)
+        self._prompting = Prompting(config, workdir, self._chat, self._arch)
+        self._tokenizer.chat_template = self._chat.template(self._prompting.system or "")
         self.roles = method_of(config).acting_roles(config)
         self.size = len(self.roles) * export.model_bytes(self._arch)
 
@@ -47,9 +52,12 @@ class Exporter:
         read = functools.partial(checkpoints.restore_part, self._checkpoint, role)
         export.write_weights(folder, self._arch, read, self._lora)
         save_tokenizer(self._tokenizer, folder)
-        export.write_json(folder / "comap_jax.json", self._origin(role))
+        (folder / "chat_template.jinja").write_text(self._tokenizer.chat_template, "utf-8")
+        export.write_json(folder / RECORD, self._origin(role))
+        if role in (POLICY, WORLD_MODEL):
+            export.write_json(folder / "prompting.json", self._prompting.record(role))
 
-        chat, prompt, settings = Chat(self._tokenizer), self._config.prompt, self._config.eval
+        chat, prompt, settings = self._chat, self._config.prompt, self._config.eval
         end = (chat.to_agent if role == WORLD_MODEL else chat.to_user)[0]
         limits = {POLICY: prompt.max_action_tokens, WORLD_MODEL: prompt.max_observation_tokens}
         limits[REFLECTOR] = prompt.max_reflection_tokens
@@ -73,6 +81,8 @@ class Exporter:
             "stage": self._stage,
             "model_revision": self._revision,
             "config": nest(self._config.values),
+            "config_version": migrations.CONFIG_VERSION,
+            "wording": msgspec.to_builtins(self._prompting.wording),
             **({"gate": gate} if (gate := self._memory.get("gate")) else {}),
             **({"memory": self._memory} if self._memory and role == POLICY else {}),
         }
