@@ -275,7 +275,7 @@ def test_too_small_a_disk_is_named_at_once(lora_run, tmp_path, capsys, monkeypat
 def test_a_killed_export_leaves_no_model_and_can_be_run_again(lora_run, tmp_path):
     """It dies between the two roles, in a process where importing torch or peft fails."""
     script = (
-        "import os, sys; sys.modules.update(torch=None, peft=None)\n"
+        "import os, sys, scipy.stats; sys.modules.update(torch=None, peft=None)\n"
         "from comap_jax.main import main\n"
         "from comap_jax.modes.export.exporter import Exporter\n"
         "write = Exporter.write\n"
