@@ -25,6 +25,9 @@ def get_config() -> ConfigDict:
     config.itp_i.update(max_horizon=2, forecast_tokens=24, reply_tokens=24)
     config.proplay.update(embedder="words", library_tokens=96, edge_tokens=48, summary_tokens=64)
     config.proplay.update(failure_tokens=64, success_tokens=64, plan_tokens=48, induction_tokens=96)
+    config.skills.update(rounds=1, tasks=2, advice_tokens=64, reading_tokens=128, reply_tokens=8)
+    config.skills.embedder = "words"
+    config.evolving_brain.update(replays=1, note_tokens=8)
 
     config.warm_start.update(joint=True, rollouts=16)
     config.reflection_init.episodes = 16

@@ -98,9 +98,11 @@ class ServerBackend:
     def replicas(self, params: RoleParams, sizes: Capacity) -> int:
         return 1
 
-    def greet(self, max_tokens: int) -> None:
+    def greet(self, max_tokens: int, options_key: str = "model.options") -> None:
         """Fails now if no request could succeed. What it finds out is not asked again."""
-        with contextlib.closing(ServedModel(self._settings, habits=self._habits)) as model:
+        with contextlib.closing(
+            ServedModel(self._settings, None, self._habits, options_key)
+        ) as model:
             model.greet(max_tokens)
 
     @contextlib.contextmanager

@@ -109,12 +109,14 @@ class FewShotMethod(Method):
         self.memory = {"examples": [episode.to_json() for episode in pool[:size]]}
         return params
 
-    def few_shot_policy(self, initial_observation: str, notes: Tokens = ()) -> Policy:
-        """Returns the evaluated policy, with `notes` and the examples nearest to this task."""
+    def few_shot_policy(
+        self, initial_observation: str, notes: Tokens = (), most: int | None = None
+    ) -> Policy:
+        """Returns the evaluated policy, with `notes` and at `most` so many nearest examples."""
         config, encode = self.config, self.harness.chat.encode
         pool = [self._as_turns(Episode.from_json(e)) for e in self.memory.get("examples", ())]
         nearest = worked_examples.nearest(pool, initial_observation, config.prompting.examples)
-        prefix = sum((example.tokens for example in nearest), Tokens()) + notes
+        prefix = sum((example.tokens for example in nearest[:most]), Tokens()) + notes
         heading = encode(_OWN_TASK) if prefix else ()
         prefix += (encode(_THINK) if config.prompt.thoughts else ()) + heading
         return dataclasses.replace(self.policy(config.eval), few_shot_prefix=prefix)

@@ -54,7 +54,7 @@ class Habits:
 class ServedModel:
     """Asks `settings.concurrency` questions at once. Each reply is kept in `folder` as it comes.
 
-    `settings` is the config's `model` section.
+    `settings` has the form of the config's `model` section. Errors name its options as `key`.
     """
 
     def __init__(
@@ -62,15 +62,16 @@ class ServedModel:
         settings: ModelConfig,
         folder: storage.Location | None = None,
         habits: Habits | None = None,
+        key: str = "model.options",
     ) -> None:
         self._server = ChatServer(
             settings.url or "",
             settings.name,
             timeout=settings.timeout,
             retries=settings.retries,
-            options=request_options(settings.options, "model.options"),
+            options=request_options(settings.options, key),
         )
-        self._folder, self._lock = folder, threading.Lock()
+        self._folder, self._key, self._lock = folder, key, threading.Lock()
         self._habits = habits or Habits()
         self._threads = concurrent.futures.ThreadPoolExecutor(settings.concurrency)
 
@@ -80,13 +81,13 @@ class ServedModel:
     def greet(self, max_tokens: int) -> None:
         """Fails now if no request could succeed, or if replies would end before their text."""
         reply = self._with_room(
-            functools.partial(self._server.greet, "model.options"),
+            functools.partial(self._server.greet, self._key),
             {"max_tokens": max_tokens, **_GREEDY},
         )
         if reply.cut and not reply.text:
             raise UserError(
                 f"{self._server.model} used up its tokens before it wrote any answer. It probably "
-                "thinks first: switch that off, or raise its limit, with model.options."
+                f"thinks first: switch that off, or raise its limit, with {self._key}."
             )
 
     def close(self) -> None:

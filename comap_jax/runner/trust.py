@@ -18,7 +18,7 @@ from comap_jax import storage
 from comap_jax.errors import UserError, printable
 from comap_jax.plugins import home, naming_key
 
-ADDRESSES = "model.url", "env.url", "env.simulator_url", "env.judge_url"
+ADDRESSES = "model.url", "env.url", "env.simulator_url", "env.judge_url", "skills.writer_url"
 
 
 class _Use(NamedTuple):

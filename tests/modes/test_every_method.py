@@ -17,7 +17,7 @@ from comap_jax.runner import build
 from comap_jax.training.mesh import make_mesh
 from comap_jax.types import flatten
 from comap_jax.workdir import Workdir
-from tests import prompted, trained
+from tests import prompted, trained, vaults
 from tests.modes.test_check import check, projected_steps, trained_steps
 from tests.modes.test_plan import SMALL
 from tests.runs import RELEASED, SMOKE, config_from, lines, results
@@ -58,7 +58,9 @@ def check_and_train(workdir, flags, capsys):
     assert main([*flags, f"--workdir={workdir}"]) == 0
     hours = shown.partition("Projected hours")[2].partition("\n\n")[0]
     stages = [line.split()[0] for line in hours.splitlines()[3:-1]]
-    assert stages == results(workdir)["stages"] and "parse rate of drafts" in shown
+    # A stage that is called `start` shares the first row, with the loading.
+    assert stages == [stage for stage in results(workdir)["stages"] if stage != "start"]
+    assert "parse rate of drafts" in shown
     projected, done = projected_steps(trial, stages[0], STEPS), trained_steps(workdir, stages[0])
     assert projected == pytest.approx(done, rel=0.1)
 
@@ -114,9 +116,10 @@ def test_a_method_is_checked_trained_played_loaded_and_exported(
     exported = {path.parent.name for path in tmp_path.glob("out/*/config.json")}
     others = ["world_model"] * (name in IMAGINING) + ["knowledge"] * (name == "wkm")
     assert exported == {"policy", *others}
+    assert (tmp_path / "out/memory.md").exists() == (name in vaults.METHODS)
 
 
-@pytest.mark.parametrize("name", prompted.METHODS)
+@pytest.mark.parametrize("name", [*prompted.METHODS, *vaults.METHODS])
 def test_a_method_is_checked_played_and_loaded_on_a_server(name, tmp_path, capsys, monkeypatch):
     with ScriptedChat(["look"]) as server:
         served = f"method.name={name}", "model.name=scripted", f"model.url={server.url}"
@@ -131,7 +134,8 @@ def test_a_method_is_checked_played_and_loaded_on_a_server(name, tmp_path, capsy
 def test_a_plan_traces_each_trained_role_and_counts_each_copy(name, monkeypatch):
     monkeypatch.setattr(footprint, "_compiled", lambda step: step)  # Tracing is enough here.
     monkeypatch.setattr(footprint, "_needs", lambda step: 1)
-    config = resolve({"method.name": name, "proplay.embedder": "words", "mesh.scan_layers": True})
+    words = dict.fromkeys(("proplay.embedder", "skills.embedder"), "words")
+    config = resolve(words, {"method.name": name, "mesh.scan_layers": True})
     arch, own, method = huggingface.architecture(SMALL), jax.devices()[:1], methods.load(name)
     phases = footprint.measure(config, arch, make_mesh(own), own, 2**30).phases
     trained = [role.replace("_", " ") for role in method.trained_roles(config)]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import msgspec
 
+from comap_jax.core.skills.embedding import Vector, dot, pack, unpack
 from comap_jax.evaluation import metrics
-from comap_jax.methods.proplay.embedding import Vector, dot, pack, unpack
 
 
 class Procedure(msgspec.Struct, frozen=True):

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from comap_jax.core.skills.embedding import Vector, dot
+from comap_jax.core.skills.summaries import Summary
 from comap_jax.methods.proplay.config import ProPlayConfig
-from comap_jax.methods.proplay.embedding import Vector, dot
 from comap_jax.methods.proplay.graph import Graph, Procedure
-from comap_jax.methods.proplay.summaries import Summary
 
 
 class Induction(NamedTuple):

@@ -15,12 +15,12 @@ from comap_jax.core import (
     Policy,
     Program,
     Tokens,
-    metrics,
     run_episode,
 )
+from comap_jax.core.skills import summaries
+from comap_jax.core.skills.embedding import Embedder, Vector
 from comap_jax.inference.requests import Reply
-from comap_jax.methods.proplay import replies, summaries
-from comap_jax.methods.proplay.embedding import Embedder, Vector
+from comap_jax.methods.proplay import replies
 from comap_jax.methods.proplay.graph import Procedure
 from comap_jax.methods.proplay.memory import Induction, Memory
 from comap_jax.methods.proplay.prompts import Prompts, spell_plan
@@ -54,9 +54,8 @@ class Programs:
         h, graph, settings = self.harness, self.memory.graph, self.harness.config.proplay
         agent = PlanningAgent(self.policy(initial_observation, ()), programs=self)
         episode = yield from run_episode(agent, task, initial_observation, h.max_steps)
-        plan, vector, gains = agent.plan, agent.task, [s.reward or 0.0 for s in episode.steps]
-        refused = metrics.rejections(episode, h.env)
-        summary = summaries.summarise(episode, vector, gains, refused, bool(episode.steps[-1].done))
+        plan, vector = agent.plan, agent.task
+        summary = summaries.of_played(episode, h.env, vector)
         path = [graph.resolve(step, settings.plan_similarity) for step in plan]
         reliability = graph.path_reliability(path, vector) if graph.edges else None
         return Attempt(episode, summary, plan, reliability, self.embed.fingerprint)

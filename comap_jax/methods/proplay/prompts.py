@@ -1,17 +1,17 @@
 """What the model is shown of its memory. Every part has a budget, however much is remembered."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
+from comap_jax.core.skills.budgets import OUTSIDE, fill, outside_turn
+from comap_jax.core.skills.embedding import Vector
+from comap_jax.core.skills.summaries import Summary, spell
 from comap_jax.data.prompt_builder import PromptBuilder, system_prompt
 from comap_jax.data.tokens import Tokens
 from comap_jax.methods.proplay.config import ProPlayConfig
-from comap_jax.methods.proplay.embedding import Vector
 from comap_jax.methods.proplay.graph import Procedure
 from comap_jax.methods.proplay.memory import Memory, most_similar
-from comap_jax.methods.proplay.summaries import Summary
 
-_OUTSIDE = "\nYou are not playing at the moment, so give no command. Answer in the form asked for."
 _LIBRARY = "\n\nKnown procedures:"
 _EDGES = "\n\nWhich procedure has followed which:"
 _FAILURES = "\n\nWhat went wrong in tasks like this one:"
@@ -39,7 +39,7 @@ Purpose: <what it achieves>
 Trace: <name> -> <name>"""
 _PLAN = "Your plan for the task below. Depart from it where the game calls for that:"
 _ADVICE = "Procedures that have helped in other tasks:"
-_GAP, _OMITTED = "\n\n", " ... "
+_GAP = "\n\n"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,9 +54,11 @@ class Prompts:
         """Returns the most tokens by which a request and its reply outgrow the context."""
         s = self.settings
         advice = self._size(_PLAN, _ADVICE, _GAP) + max(s.plan_tokens, s.library_tokens)
-        preplay = self._size(_OUTSIDE, _LIBRARY, _EDGES, _FAILURES, _PREPLAY)
+        preplay = self._size(OUTSIDE, _LIBRARY, _EDGES, _FAILURES, _PREPLAY)
         preplay += s.library_tokens + s.edge_tokens + s.failure_tokens + s.plan_tokens
-        induction = len(self._turn(())) + self._size(_LIBRARY, _EARLIER, _LATEST, _INDUCE)
+        induction = len(outside_turn(self.builder, ())) + self._size(
+            _LIBRARY, _EARLIER, _LATEST, _INDUCE
+        )
         induction += s.library_tokens + s.success_tokens + s.summary_tokens + s.induction_tokens
         return max(advice, preplay, induction - self.builder.settings.context_length)
 
@@ -64,12 +66,13 @@ class Prompts:
         settings = self.settings
         shown, library = self._library(memory, task)
         failures = most_similar(memory.failures, task, settings.failure_similarity)
-        return self._turn(
+        return outside_turn(
+            self.builder,
             self._task_tokens(observation)
             + self._under(_LIBRARY, library)
             + self._under(_EDGES, self._edges(memory, task, shown))
             + self._under(_FAILURES, self._summaries(failures, settings.failure_tokens))
-            + self._encode(_PREPLAY)
+            + self._encode(_PREPLAY),
         )
 
     def advice(self, memory: Memory, task: Vector, plan: Sequence[Procedure]) -> Tokens:
@@ -82,11 +85,12 @@ class Prompts:
 
     def induction(self, memory: Memory, latest: Summary) -> Tokens:
         earlier = most_similar(memory.successes, latest.vector, threshold=-2)
-        return self._turn(
+        return outside_turn(
+            self.builder,
             self._under(_LIBRARY, self._library(memory, latest.vector)[1])
             + self._under(_EARLIER, self._summaries(earlier, self.settings.success_tokens))
             + self._under(_LATEST, self._summary(latest))
-            + self._encode(_INDUCE)
+            + self._encode(_INDUCE),
         )
 
     def _library(self, memory: Memory, task: Vector) -> tuple[set[int], Tokens]:
@@ -105,27 +109,13 @@ class Prompts:
             rating = f"reliability for this task {reliability:.2f}, " if rated else ""
             pair = f"{nodes[edge.source].name} -> {nodes[edge.target].name}"
             lines.append((-reliability, -edge.count, f"\n{pair} ({rating}uses {edge.count})"))
-        return _fill((self._encode(line) for *_, line in sorted(lines)), self.settings.edge_tokens)
+        return fill((self._encode(line) for *_, line in sorted(lines)), self.settings.edge_tokens)
 
     def _summaries(self, summaries: Sequence[Summary], room: int) -> Tokens:
-        return _fill(map(self._summary, summaries), room)
+        return fill(map(self._summary, summaries), room)
 
     def _summary(self, summary: Summary) -> Tokens:
-        """Its lines share `summary_tokens`. One that is too long loses its middle."""
-        lists = {"Helped": summary.productive, "Failed": summary.failed, "Played": summary.actions}
-        texts = [f"\n\nTask: {summary.goal}", f"\nReward: {summary.reward:.2f}"]
-        texts += [f"\n{label}: {'; '.join(actions)}" for label, actions in lists.items() if actions]
-        lines, room = list(map(self._encode, texts)), self.settings.summary_tokens
-        for done, i in enumerate(sorted(range(len(lines)), key=lambda i: len(lines[i]))):
-            lines[i] = self._shortened(lines[i], room // (len(lines) - done))
-            room -= len(lines[i])
-        return sum(lines, ())
-
-    def _shortened(self, tokens: Tokens, limit: int) -> Tokens:
-        mark = self._encode(_OMITTED)
-        if len(tokens) <= limit or (tail := (limit - len(mark)) // 2) < 1:
-            return tokens[:limit]
-        return tokens[: limit - len(mark) - tail] + mark + tokens[-tail:]
+        return spell(self.builder.chat, summary, self.settings.summary_tokens)
 
     def _task_tokens(self, observation: str) -> Tokens:
         """The first observation, as much of it as the agent will read."""
@@ -133,11 +123,6 @@ class Prompts:
         system = system_prompt(builder.env, builder.settings)
         start = len(chat.begin + chat.after_system) + self._size(system)
         return builder.start(observation).tokens[start : -len(chat.to_agent)]
-
-    def _turn(self, content: Tokens) -> Tokens:
-        chat = self.builder.chat
-        system = self._encode(self.builder.env.instruction) + self._encode(_OUTSIDE)
-        return chat.begin + system + chat.after_system + content + chat.to_agent
 
     def _under(self, heading: str, content: Tokens) -> Tokens:
         return content and self._encode(heading) + content
@@ -154,13 +139,3 @@ def spell_plan(plan: Sequence[Procedure]) -> str:
     for number, step in enumerate(plan, start=1):
         lines += f"{number}. {step.name}", *(f"   {line}" for line in step.body.splitlines())
     return "\n".join(lines)
-
-
-def _fill(pieces: Iterable[Tokens], room: int) -> Tokens:
-    """Joins whole pieces, up to the first that does not fit."""
-    tokens: Tokens = ()
-    for piece in pieces:
-        if len(tokens) + len(piece) > room:
-            break
-        tokens += piece
-    return tokens

@@ -22,8 +22,8 @@ from comap_jax.core import (
     UserError,
     metrics,
 )
+from comap_jax.core.skills import embedding
 from comap_jax.inference.requests import Costs, T
-from comap_jax.methods.proplay import embedding
 from comap_jax.methods.proplay.config import ProPlayConfig
 from comap_jax.methods.proplay.memory import Induction, Memory
 from comap_jax.methods.proplay.programs import Attempt, PlanningAgent, Programs
@@ -51,14 +51,14 @@ class ProPlay(FewShotMethod):
 
     def __init__(self, harness: Harness) -> None:
         super().__init__(harness)
-        self.embed = embedding.load(self.config.proplay.embedder)
+        self.embed = embedding.load(self.config.proplay.embedder, key="proplay.embedder")
 
     def reopen(self, run: Workdir) -> None:
         """Takes the hub's commit that the run's first stream used, and refuses any other model."""
         name, records = self.config.proplay.embedder, (run.read_results() or {}).get("evaluations")
         first = run.read_memory("{stage}/{split}".format(**records[0])) if records else {}
         if (revision := first.get("embedder_revision")) not in (None, self.embed.revision):
-            self.embed = embedding.load(name, revision)
+            self.embed = embedding.load(name, revision, "proplay.embedder")
         if first and not embedding.is_same(self.embed, first["embedder"]):
             raise UserError(
                 f"The run in {run.path} began with another proplay.embedder than {name} is now."

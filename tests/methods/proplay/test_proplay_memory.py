@@ -8,13 +8,13 @@ import msgspec
 import numpy as np
 import pytest
 
+from comap_jax.core.skills.embedding import pack, unpack
+from comap_jax.core.skills.summaries import Summary, summarise
 from comap_jax.data.episodes import Episode, Step
 from comap_jax.methods.proplay.config import ProPlayConfig
-from comap_jax.methods.proplay.embedding import pack, unpack
 from comap_jax.methods.proplay.graph import Graph, Procedure
 from comap_jax.methods.proplay.memory import Induction, Memory, most_similar
 from comap_jax.methods.proplay.replies import read_library, read_plan
-from comap_jax.methods.proplay.summaries import Summary, summarise
 
 SETTINGS = ProPlayConfig()
 

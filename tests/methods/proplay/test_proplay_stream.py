@@ -9,11 +9,11 @@ import pytest
 
 from comap_jax.config import resolve
 from comap_jax.core.harness import Progress
+from comap_jax.core.skills.summaries import Summary
 from comap_jax.errors import EnvFault, UserError
 from comap_jax.evaluation import procedures
 from comap_jax.evaluation.report import write_report
 from comap_jax.methods.proplay.graph import Procedure
-from comap_jax.methods.proplay.summaries import Summary
 from tests import kitchen, prompted
 
 TASKS = kitchen.Kitchen().tasks("tuning")

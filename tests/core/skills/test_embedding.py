@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from comap_jax.config import default_config
+from comap_jax.core.skills.embedding import dot, load, unpack
 from comap_jax.errors import UserError
-from comap_jax.methods.proplay.embedding import dot, load, unpack
 from comap_jax.model.huggingface import download
 
 ORIGINAL = "sentence-transformers/all-MiniLM-L6-v2"

@@ -5,10 +5,18 @@ from collections.abc import Sequence
 import msgspec
 
 from comap_jax.core import worked_examples as examples
+from comap_jax.core.skills import budgets
+from comap_jax.core.skills.embedding import Vector
+from comap_jax.data.chat import Chat
 from comap_jax.data.episodes import Episode
-from comap_jax.methods.proplay.embedding import Vector
+from comap_jax.data.prompt_builder import PromptBuilder
+from comap_jax.data.tokens import Tokens
+from comap_jax.envs.base import Environment
+from comap_jax.errors import shortened
+from comap_jax.evaluation import metrics
 
 _GRACE = 5  # Steps after the last gain that do not count as failed.
+_OBSERVATION_CHARACTERS = 200
 
 
 class Summary(msgspec.Struct):
@@ -53,3 +61,27 @@ def summarise(
         failed.append(f"{actions[-1]} (lost the game)")
     goal, reward = goal_of(episode.initial_observation), min(max(episode.reward, 0.0), 1.0)
     return Summary(goal, vector, reward, actions, productive, failed, fatal)
+
+
+def of_played(episode: Episode, env: Environment, vector: Vector = b"") -> Summary:
+    """Summarises an episode whose steps still hold their rewards."""
+    gains, ended = [step.reward or 0.0 for step in episode.steps], bool(episode.steps[-1].done)
+    return summarise(episode, vector, gains, metrics.rejections(episode, env), ended)
+
+
+def spell(chat: Chat, summary: Summary, room: int) -> Tokens:
+    """Its lines share `room`."""
+    lists = {"Helped": summary.productive, "Failed": summary.failed, "Played": summary.actions}
+    texts = [f"\n\nTask: {summary.goal}", f"\nReward: {summary.reward:.2f}"]
+    texts += [f"\n{label}: {'; '.join(actions)}" for label, actions in lists.items() if actions]
+    return budgets.share(chat, texts, room)
+
+
+def digest(prompts: PromptBuilder, episode: Episode, room: int) -> Tokens:
+    """Spells a summary, with whether the episode was won and what each action led to."""
+    summary = of_played(episode, prompts.env)
+    summary.goal += " (won)" if episode.success else " (lost)"
+    for i, step in enumerate(episode.steps):
+        seen = shortened(prompts.shown(step.observation), _OBSERVATION_CHARACTERS)
+        summary.actions[i] += f" -> {' '.join(seen.split())}"
+    return spell(prompts.chat, summary, room)

@@ -1,4 +1,4 @@
-"""Turns a task or a procedure's name into a vector of length 1, and compares vectors."""
+"""Turns a task or a skill's name into a vector of length 1, and compares vectors."""
 
 import hashlib
 import math
@@ -49,9 +49,9 @@ class Embedder(Protocol):
     def __call__(self, text: str) -> Vector: ...
 
 
-def load(name: str, revision: str | None = None) -> Embedder:
-    """`name` is a hub id, a folder, or `words`."""
-    return WordCounts() if name == WORDS else SentenceModel(name, revision)
+def load(name: str, revision: str | None = None, key: str = "embedder") -> Embedder:
+    """`name` is a hub id, a folder, or `words`. Errors name the config's `key`."""
+    return WordCounts() if name == WORDS else SentenceModel(name, revision, key)
 
 
 def is_same(embedder: Embedder, stored: str) -> bool:
@@ -73,14 +73,14 @@ class WordCounts:
 class SentenceModel:
     """The mean of an encoder's last hidden states, on the CPU, through ONNX Runtime."""
 
-    def __init__(self, name: str, revision: str | None) -> None:
+    def __init__(self, name: str, revision: str | None, key: str) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Its builds report usage otherwise.
         try:
             import onnxruntime
         except ImportError:
-            raise missing_extra("ProPlay's sentence model", "proplay") from None
-        folder, self.revision = _locate(name, revision)
-        with explained(f"proplay.embedder: cannot read {name}"):
+            raise missing_extra("A sentence model", "proplay") from None
+        folder, self.revision = _locate(name, revision, key)
+        with explained(f"{key}: cannot read {name}"):
             network, vocabulary = ((folder / file).read_bytes() for file in _FILES)
         digests = (hashlib.sha256(data).hexdigest()[:16] for data in (network, vocabulary))
         self.fingerprint = "-".join(digests)
@@ -93,7 +93,7 @@ class SentenceModel:
             self._tokenizer.enable_truncation(_MAX_TOKENS)
             self("A first try.")
         except Exception as error:  # Neither library has a narrower class for all of its errors.
-            raise UserError(f"proplay.embedder: cannot run the model {name}: {error}") from error
+            raise UserError(f"{key}: cannot run the model {name}: {error}") from error
 
     def __call__(self, text: str) -> Vector:
         ids = np.array([self._tokenizer.encode(text).ids], np.int64)
@@ -103,16 +103,16 @@ class SentenceModel:
         return _unit(hidden.mean(axis=1).squeeze(0))
 
 
-def _locate(name: str, revision: str | None) -> tuple[Path, str | None]:
+def _locate(name: str, revision: str | None, key: str) -> tuple[Path, str | None]:
     """Returns the model's folder, and its commit if it is on the hub."""
     try:
         local = local_folder(name)
     except UserError:
-        raise UserError(f"proplay.embedder: {name!r} is no folder, hub id or {WORDS!r}.") from None
+        raise UserError(f"{key}: {name!r} is no folder, hub id or {WORDS!r}.") from None
     folder = local or huggingface.download(name, revision, list(_FILES), expected=_FILES)
     for file in _FILES:
         if not (folder / file).is_file():
-            raise UserError(f"proplay.embedder: {name} has no {file}.")
+            raise UserError(f"{key}: {name} has no {file}.")
     return folder, None if local else folder.name
 
 
