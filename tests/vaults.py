@@ -137,8 +137,9 @@ def method(name, settings=None, env=None, **replies):
 
 def train(built, stages=None):
     """Between stages the memory passes through JSON, as it does on a resume."""
-    for built.harness.stage in stages or built.stages(built.config):
-        built.train(built.harness.stage, {})
+    for stage in stages or built.stages(built.config):
+        built.harness.stage = stage
+        built.train(stage, {})
         built.memory = json.loads(json.dumps(built.memory, sort_keys=True))
     return built
 

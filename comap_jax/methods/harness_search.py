@@ -22,6 +22,7 @@ from comap_jax.core import (
     Record,
     Section,
     Sections,
+    metrics,
 )
 from comap_jax.core.skills import EDIT_FORM, EditingMethod, Trial, Unreadable
 
@@ -69,7 +70,7 @@ def draw_parent(nodes: Sequence[Record], rng: random.Random) -> int:
     """The root has a fixed share. The others weigh more the further they are from half won."""
     if len(nodes) == 1 or rng.random() < _ROOT_SHARE:
         return 0
-    weights = [_EPSILON + abs(node["success"] - 0.5) for node in nodes[1:]]
+    weights = [_EPSILON + abs((node["success"] or 0) - 0.5) for node in nodes[1:]]
     return rng.choices(range(1, len(nodes)), weights)[0]
 
 
@@ -134,7 +135,7 @@ class HarnessSearch(EditingMethod):
         rng = random.Random(self.harness.seed("parent"))
         parent = nodes[draw_parent(nodes, rng) if s.tree else -1]
         shown = self.play_with("episodes", parent["lines"], self.batch(number))
-        parent["success"] = _success(shown)
+        parent["success"] = metrics.mean(e.success for e in shown) or 0.0
         if s.tree:
             before = self._best(nodes)["gain"]
             self._branch(parent, shown)
@@ -163,7 +164,7 @@ class HarnessSearch(EditingMethod):
             material["Another branch, to borrow from"] = "\n".join(self._best(others)["lines"])
         trial = self.edit(_PROPOSE, parent["lines"], budget, material, shown, shown)
         if (child := self._add(parent, trial)) and trial and not self.has("no_reflector"):
-            outcome = {f"The latest edits moved success by {trial.gain:+.0%}": _joined(trial.edits)}
+            outcome = {f"These edits moved success by {trial.gain:+.0%}": "\n".join(trial.edits)}
             played = trial.episodes
             self._add(child, self.edit(_REFLECT, trial.lines, budget, outcome, played, played))
 
@@ -173,7 +174,7 @@ class HarnessSearch(EditingMethod):
             return None
         nodes = self.memory["versions"]
         node = {"lines": trial.lines, "edits": trial.edits, "path": [*parent["path"], len(nodes)]}
-        success = _success(trial.episodes) if self.config.harness_search.tree else None
+        success = metrics.mean(e.success for e in trial.episodes)
         nodes.append(node | {"success": success, "gain": round(parent["gain"] + trial.gain, 9)})
         return nodes[-1]
 
@@ -183,15 +184,7 @@ class HarnessSearch(EditingMethod):
 
     def _history(self) -> str:
         return "\n".join(
-            f"{'.'.join(map(str, node['path']))}: {_joined(node['edits']) or 'the start'}"
+            f"{'.'.join(map(str, node['path']))}: {'; '.join(node['edits']) or 'the start'}"
             + ("" if node["success"] is None else f" (won {node['success']:.0%})")
             for node in self.memory["versions"]
         )
-
-
-def _success(episodes: Sequence[Episode]) -> float:
-    return sum(episode.success for episode in episodes) / max(len(episodes), 1)
-
-
-def _joined(edits: Sequence[str]) -> str:
-    return "; ".join(edits)

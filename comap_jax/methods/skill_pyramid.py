@@ -10,7 +10,6 @@ from comap_jax.core.skills import (
     UNREADABLE,
     LibraryMethod,
     Question,
-    Skill,
     Unreadable,
     goal_of,
     read_skills,
@@ -105,7 +104,7 @@ class ComposingAgent(Agent):
         reply = yield policy.request(prompt, settings.reply_tokens)
         self._info: Record = {UNREADABLE: False}
         try:
-            skills: list[Skill] = read_skills(text_of(self.prompts.chat, reply), "skill")[:1]
+            skills = read_skills(text_of(self.prompts.chat, reply), "skill")[:1]
             trial = dataclasses.replace(method.library, records=dict(method.library.records))
             trial.put(skills)  # The library itself stays as it is.
             if advice := method.spelled(skills, trial):

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar
 
 from comap_jax.core.agent import Agent
 from comap_jax.core.harness import Harness
@@ -35,7 +36,7 @@ class LibraryMethod(SkillMethod):
     """Its memory is a `Library`. A subclass leaves its `flat` ablation to this class."""
 
     sections: Sections = {"skills": LibraryConfig}
-    questions = (_WRITE,)
+    questions: ClassVar[Sequence[str]] = (_WRITE,)
 
     def __init__(self, harness: Harness) -> None:
         super().__init__(harness)

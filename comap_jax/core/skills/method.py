@@ -1,5 +1,6 @@
 """The base of methods that keep their model frozen, and learn text from training tasks."""
 
+import abc
 import dataclasses
 import random
 import re
@@ -113,17 +114,17 @@ class SkillMethod(FewShotMethod):
         self.memory |= {"writer": dict.fromkeys(counts, 0), **self.first_memory()}
         return params
 
+    @abc.abstractmethod
     def first_memory(self) -> Record:
         """Returns the memory with which its agent plays as ReAct does."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def learn(self, number: int) -> None:
         """Runs a stage after the start. The first has the number 0."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def chapters(self) -> Mapping[str, str]:
         """Returns its memory as plain texts, by title. No model may have written a title."""
-        raise NotImplementedError
 
     def advised(self, observation: str, advice: str = "", examples: int | None = None) -> Policy:
         """Returns the policy, with as much of the advice as fits before its task."""

@@ -56,9 +56,8 @@ class Prompts:
         advice = self._size(_PLAN, _ADVICE, _GAP) + max(s.plan_tokens, s.library_tokens)
         preplay = self._size(OUTSIDE, _LIBRARY, _EDGES, _FAILURES, _PREPLAY)
         preplay += s.library_tokens + s.edge_tokens + s.failure_tokens + s.plan_tokens
-        induction = len(outside_turn(self.builder, ())) + self._size(
-            _LIBRARY, _EARLIER, _LATEST, _INDUCE
-        )
+        induction = len(outside_turn(self.builder, ()))
+        induction += self._size(_LIBRARY, _EARLIER, _LATEST, _INDUCE)
         induction += s.library_tokens + s.success_tokens + s.summary_tokens + s.induction_tokens
         return max(advice, preplay, induction - self.builder.settings.context_length)
 
