@@ -162,7 +162,7 @@ class GatedAgent(Agent):
         reply = yield policy.request(self._prompt(history, self.advice, _UPDATE), limit)
         need = dict(fields(text_of(chat, reply))).get("need", "").strip("`. ").lower()
         if is_read := need in ("none", "keep", "new"):
-            self.notes = reply.tokens
+            self.notes = reply.tokens[:limit]  # A server that reasons is given more room.
         need = "new" if method.has("always_retrieve") else need if is_read else "keep"
         if need == "new":
             skills = method.retrieve(f"{self.goal}\n{chat.decode(self.notes)}", self.plan)
@@ -170,7 +170,7 @@ class GatedAgent(Agent):
             self.advice = chat.encode(method.spelled(skills))
             if self.advice:
                 reply = yield policy.request(self._prompt(history, self.advice, _MERGE), limit)
-                self.advice = reply.tokens if text_of(chat, reply) else self.advice
+                self.advice = reply.tokens[:limit] if text_of(chat, reply) else self.advice
         shown = () if need == "none" else self.advice
         chosen = yield from policy.respond(self._prompt(history, shown))
         info = {UNREADABLE: not is_read, "need": need}

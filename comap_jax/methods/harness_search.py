@@ -86,7 +86,7 @@ class SetUpAgent(Agent):
         note = chat.encode(setup.instruction and f"\n\n{setup.instruction}")
         if setup.think:
             reply = yield policy.request(policy.prompt(history, note + chat.encode(_THINK)), limit)
-            note += chat.encode(_THOUGHT) + reply.tokens
+            note += chat.encode(_THOUGHT) + reply.tokens[:limit]
         draft = yield from policy.respond(policy.prompt(history, note))
         if not setup.review:
             return Decision(draft)

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from comap_jax.core import (
-    Agent,
     Config,
     Environment,
     Episode,
@@ -77,9 +76,6 @@ class SkillAdam(EditingMethod):
 
     def first_memory(self) -> Record:
         return {"lines": [], "variance": 0.0, "problems": {}, "accepted": []}
-
-    def agent_of(self, lines: Sequence[str], observation: str) -> Agent:
-        return Agent(self.advised(observation, "\n".join(lines)))
 
     def learn(self, number: int) -> None:
         s, memory, lines = self.config.skill_adam, self.memory, self.memory["lines"]

@@ -1,6 +1,5 @@
 """The editing loop: the writer changes numbered lines, and both versions play the same tasks."""
 
-import abc
 import re
 import statistics
 from collections.abc import Mapping, Sequence
@@ -61,9 +60,9 @@ def apply_edits(lines: Sequence[str], reply: str, budget: int) -> Trial:
 class EditingMethod(SkillMethod):
     """Its agent is made from one document, `memory["lines"]`."""
 
-    @abc.abstractmethod
     def agent_of(self, lines: Sequence[str], observation: str) -> Agent:
-        """Returns the agent that a document makes, for a first observation."""
+        """Returns the agent that a document makes. By default it reads the lines as advice."""
+        return Agent(self.advised(observation, "\n".join(lines)))
 
     def agent(self, initial_observation: str) -> Agent:
         return self.agent_of(self.memory["lines"], initial_observation)

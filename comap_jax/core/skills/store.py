@@ -43,14 +43,19 @@ class Skill(NamedTuple):
 
 
 def read_skills(reply: str, *kinds: str) -> list[Skill]:
-    """Reads the skills of these kinds in a reply, which must hold some or else say `none`."""
-    skills: list[Skill] = []
+    """Reads the skills of these kinds in a reply, which must hold some or else say `none`.
+
+    A second `When` belongs to a record of another kind, which is skipped.
+    """
+    skills, is_open = list[Skill](), False
     for label, text in (found := fields(reply)):
         if label in kinds and _id(text):
             skills.append(Skill(label, text.strip("[]` "), "", []))
-        elif skills and label == "when":
-            skills[-1] = skills[-1]._replace(when=text)
-        elif skills and label == "-" and text.partition(":")[0].lower() not in (*kinds, "when"):
+            is_open = True
+        elif is_open and label == "when":
+            is_open = not skills[-1].when
+            skills[-1] = skills[-1]._replace(when=skills[-1].when or text)
+        elif is_open and label == "-" and text.partition(":")[0].lower() not in (*kinds, "when"):
             skills[-1].steps.append(text)
     if not all(s.when and s.steps for s in skills) or not (skills or ("none", "") in found):
         raise Unreadable("It held no skill, or one without a `When` or a step.")

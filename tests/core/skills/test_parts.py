@@ -71,6 +71,11 @@ def test_skills_are_read_as_they_are_spelled():
             read_skills(bad, "plan")
 
 
+def test_a_record_of_another_kind_does_not_run_into_the_one_before():
+    first, other, last = skill("a", "go"), skill("b", "stay", when="late", kind="trap"), skill("c")
+    assert read_skills(f"{first}\n{other}\n{last}", "skill") == [first, last]
+
+
 def test_a_known_name_is_an_update_that_keeps_its_links_and_sources():
     held = library(skill("b"))
     held.put([skill("A", "old", links=["b"])], ["train/1"])

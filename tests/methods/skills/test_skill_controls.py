@@ -13,7 +13,9 @@ from comap_jax import methods
 from comap_jax.config import resolve
 from comap_jax.core import UserError
 from comap_jax.core.skills import embedding, summaries
-from tests import vaults
+from comap_jax.inference.requests import Reply
+from tests import scripted, vaults
+from tests.prompted import CHAT
 from tests.vaults import evaluate, prompts, train
 
 VARIANTS = {
@@ -57,6 +59,7 @@ def test_the_rules_are_learned_on_train_and_evaluation_changes_nothing(make):
     assert record["writer_replies"] == len(written) > 0
     assert (built.memory, prompts(built, *WRITING)) == (memory, written)
     assert all(vaults.rule(colour) in built.document() for colour in vaults.WORDS)
+    assert not built.harness.warnings and built.privileges(built.config) == ["reward"]
 
 
 def test_no_evaluated_task_reaches_the_writer(make):
@@ -87,6 +90,7 @@ def test_unreadable_replies_change_nothing_and_are_counted(make):
     record = evaluate(built)
     assert (record["success_rate"], record["unreadable_share"]) == (0, 1)
     assert record["writer_unreadable"] == len(prompts(built, *WRITING))
+    assert "No reply of the writer could be read" in built.harness.warnings[0]
     start = train(make(), ["start"]).memory
     assert all(built.memory.get(key) == start.get(key) for key in ("lines", "skills", "problems"))
 
@@ -109,6 +113,16 @@ def test_every_prompt_fits_the_room_that_was_asked_for(make, advice):
     built = make(settings | {"skills.reading_tokens": 600, "skills.reply_tokens": 600}, **replies)
     built.harness.extra_context = built.extra_context_tokens()  # Without the rounding up.
     assert evaluate(train(built))["writer_replies"]
+
+
+@pytest.mark.parametrize("name", ["evolving_brain", "harness_search"])
+def test_a_servers_reply_beyond_its_limit_does_not_grow_the_next_prompts(name):
+    built = train(vaults.method(name, edit="add: think = true"))
+    long = Reply(CHAT.encode("Need: new\n" + "so " * 4000), (), CHAT.to_user[0], 0.0)
+    act = built.agent("Task: go").act(built.prompts.start("Task: go"))
+    replies = [long] * (2 if name == "evolving_brain" else 1)
+    _, requests = scripted.drive(act, [*replies, long._replace(tokens=CHAT.encode("go"))])
+    assert max(len(request.prompt) for request in requests) < built.config.skills.advice_tokens
 
 
 def test_what_a_model_wrote_stays_text_in_the_markdown(make):

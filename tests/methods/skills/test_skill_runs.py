@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from comap_jax.core import Harness
+from comap_jax.evaluation import gains
 from comap_jax.main import main
 from tests import vaults
 from tests.runs import lines, outcome, results
@@ -38,7 +39,8 @@ def memories(workdir):
 
 
 @pytest.fixture
-def servers():
+def servers(monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with ScriptedChat(vaults.served) as player, ScriptedChat(writes, model="strong") as writer:
         yield player, writer
 
@@ -84,6 +86,8 @@ def test_a_killed_run_pays_once_for_the_writers_replies_and_exports_its_memory(
     )
     assert HOSTILE in document and f"It read {read[1]} tokens" in document
     assert document in html.unescape(page) and "<script>x()" not in page
+    assert results(whole)["privileges"] == ["reward", "strong as writer"]
+    assert "Start: start" in page and "training success, round_1 to round_2" in page
 
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "stranger"))
     named = f"--config.model.url={player.url}", "--config.env.name=tests.vaults:Vaults"
@@ -92,9 +96,11 @@ def test_a_killed_run_pays_once_for_the_writers_replies_and_exports_its_memory(
     assert f"--config.skills.writer_url={writer.url}" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["skill_adam", "skill_pyramid", "harness_search"])
+@pytest.mark.parametrize(
+    ("name", "own_gain"), [("skill_adam", 0.25), ("skill_pyramid", 0.5), ("harness_search", 0.5)]
+)
 def test_a_run_that_breaks_in_every_phase_ends_with_the_same_memory(
-    name, servers, tmp_path, monkeypatch
+    name, own_gain, servers, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("comap_jax.modes.report.run", lambda _: None)
     broken, whole = (flags(name, tmp_path / run, *servers) for run in ("broken", "whole"))
@@ -113,6 +119,20 @@ def test_a_run_that_breaks_in_every_phase_ends_with_the_same_memory(
     assert sum(len(server.requests) for server in servers) == 2 * paid + 1  # One more greeting.
     assert memories(tmp_path / "broken") == memories(tmp_path / "whole")
     assert results(tmp_path / "broken") == results(tmp_path / "whole")
+    for run in "broken", "whole":  # A stage that ran twice counts once.
+        assert gains.own_gain(lines(tmp_path / run / "metrics.jsonl"))[0] == own_gain
+
+
+def test_two_servers_get_one_key_only_if_the_user_asks(servers, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("OPENAI_API_KEY", "secret")
+    (player, writer), command = servers, flags("skill_adam", tmp_path, *servers)
+    assert main(command) == 2 and not player.requests + writer.requests
+    assert "--config.skills.share_key=true" in capsys.readouterr().err
+    # The writer's greeting fails on its model, so nothing is played.
+    assert main([*command, "--config.skills.share_key=true", "--config.skills.writer_model=x"]) == 2
+    assert [r.headers["authorization"] for r in writer.requests] == ["Bearer secret"]
+    assert main(flags("skill_adam", tmp_path / "one", player, player)) == 2
+    assert "does not serve 'strong'" in capsys.readouterr().err
 
 
 def test_a_wrong_writer_is_named_before_any_task_is_played(servers, tmp_path, capsys):
