@@ -4,7 +4,7 @@ import abc
 import hashlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from comap_jax.envs.base import Environment, Played
@@ -12,12 +12,12 @@ from comap_jax.envs.options import whole_number
 from comap_jax.envs.puzzles import files
 from comap_jax.envs.puzzles.board import MOVES, Board, Legend
 from comap_jax.envs.puzzles.game import is_over
-from comap_jax.envs.puzzles.generator import Generator, Recipe, room_key
-from comap_jax.envs.puzzles.solver import Solver
+from comap_jax.envs.puzzles.generator import Generator, Level, Recipe, room_key
+from comap_jax.envs.puzzles.solver import distance
 from comap_jax.envs.starting import Defect
 from comap_jax.errors import UserError
 
-_TASKS = {"train": 20_000, "tuning": 500, "test": 1000, "test_hard": 1000}
+_TASKS = {"train": 20_000, "tuning": 500, "tuning_hard": 500, "test": 1000, "test_hard": 1000}
 _STEPS_PER_MOVE = 1.25
 _MAX_MOVES = 200
 _FINGERPRINTED_LEVELS = 3
@@ -31,29 +31,32 @@ class Puzzle(Environment):
     """Translates the symbols that are usual in the game's text files into the legend's."""
 
     def __init__(
-        self, recipe: Recipe, seed: int, data_dir: str | Path | None, hard: Recipe | None = None
+        self, recipes: Mapping[str, Sequence[Recipe]], seed: int, data_dir: str | Path | None
     ) -> None:
+        """A split's levels follow its recipes in turn."""
         if type(seed) is not int:
             raise UserError(f"The {self.name} seed must be an integer, not {seed!r}.")
-        self.max_steps = math.ceil(_STEPS_PER_MOVE * recipe.max_moves)
+        (usual,) = recipes["test"]
+        self.max_steps = math.ceil(_STEPS_PER_MOVE * usual.max_moves)
         self.stock_pieces = (*MOVES, *self.legend.symbols)
         self.pieces = "|".join(map(re.escape, self.stock_pieces))
         self._files = files.read_folder(data_dir, self._read, self.notation) if data_dir else {}
-        recipes = dict.fromkeys(("train", "tuning", "test"), recipe)
-        recipes |= {"test_hard": hard} if hard else {}
         if clash := recipes.keys() & self._files:
             raise UserError(
                 f"The split {min(clash)!r} is generated: rename its file in {data_dir}."
             )
         in_files = {room_key(board) for boards in self._files.values() for board in boards}
         self._generators = {
-            split: Generator(kind, split, seed, set() if split.startswith("test") else in_files)
-            for split, kind in recipes.items()
+            split: [
+                Generator(kind, split, seed, set() if split.startswith("test") else in_files)
+                for kind in kinds
+            ]
+            for split, kinds in recipes.items()
         }
         self._sizes = {split: _TASKS[split] for split in recipes}
         self._sizes |= {split: len(boards) for split, boards in self._files.items()}
         self.splits = tuple(self._sizes)
-        self._settings = recipe, seed
+        self._settings = usual, seed, *recipes["train"][1:]
         self._types: dict[str, str | None] = {}
 
     @abc.abstractmethod
@@ -66,8 +69,8 @@ class Puzzle(Environment):
 
     def check(self, split: str) -> None:
         self._require_split(split)
-        if split in self._generators:
-            self._generators[split].check()
+        for generator in self._generators.get(split, ()):
+            generator.check()
 
     def is_rejection(self, observation: str) -> bool:
         """Never: an invalid action leaves the board as it is."""
@@ -90,11 +93,11 @@ class Puzzle(Environment):
         """The length of the shortest solution, such as `7 moves`. None if that is not found."""
         split, number = self._locate(task)
         if split in self._generators:
-            return _in_words(self._generators[split].level(number).moves)
+            return in_words(self._level(split, number).moves)
         if task not in self._types:
             board = self._files[split][number]
             try:
-                self._types[task] = _in_words(Solver(board).distance(board))
+                self._types[task] = in_words(distance(board))
             except Defect:
                 self._types[task] = None
         return self._types[task]
@@ -105,14 +108,14 @@ class Puzzle(Environment):
             return super().progress(episode)
         start, end = self._board(episode.task_id), self.legend.read(episode.steps[-1].observation)
         try:
-            whole, left = map(Solver(start).distance, (start, end))
+            whole, left = map(distance, (start, end))
         except Defect:
             return 0.0
         return max(1 - left / whole, 0.0) if whole and left is not None else 0.0
 
     def fingerprint(self) -> str:
         """Some drawn levels are part of it, so that a change of the generator shows too."""
-        drawn = [self._generators["test"].level(n) for n in range(_FINGERPRINTED_LEVELS)]
+        drawn = [self._level("test", n) for n in range(_FINGERPRINTED_LEVELS)]
         contents = repr([self.name, self._settings, drawn, self._files])
         return hashlib.sha256(contents.encode()).hexdigest()[:16]
 
@@ -120,7 +123,11 @@ class Puzzle(Environment):
         split, number = self._locate(task)
         if split in self._files:
             return self._files[split][number]
-        return self._generators[split].level(number).board
+        return self._level(split, number).board
+
+    def _level(self, split: str, number: int) -> Level:
+        number, turn = divmod(number, len(generators := self._generators[split]))
+        return generators[turn].level(number)
 
     def _locate(self, task: str) -> tuple[str, int]:
         match = re.fullmatch(r"(.+)/(0|[1-9][0-9]{0,8})", task)
@@ -147,5 +154,5 @@ def move_range(least: int | None, most: int | None, usual: tuple[int, int]) -> t
     return least, whole_number("max_moves", usual[1] if most is None else most, least, _MAX_MOVES)
 
 
-def _in_words(moves: int | None) -> str:
+def in_words(moves: int | None) -> str:
     return "unsolvable" if moves is None else f"{moves} move{'s' * (moves != 1)}"

@@ -105,7 +105,8 @@ class FrozenLake(Puzzle):
         if type(slippery) is not bool:
             raise UserError(f"The option slippery must be true or false, not {slippery!r}.")
         moves = move_range(min_moves, max_moves, usual=(2, 2 * size))
-        super().__init__(Recipe(size, 0, *moves), seed, data_dir)
+        recipes = dict.fromkeys(("train", "tuning", "test"), (Recipe(size, 0, *moves),))
+        super().__init__(recipes, seed, data_dir)
         self._seed, self._slippery = seed, slippery
         if slippery:
             self.max_steps *= _SLIPPERY_STEPS

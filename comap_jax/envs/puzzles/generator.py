@@ -80,6 +80,12 @@ class Generator:
         for number in range(_CHECKED_LEVELS):
             self._draw(number, _CHECKED_TRIES, set())
 
+    def owns(self, board: Board) -> bool:
+        """Whether a level's room belongs to this split. `tuning_hard` has `tuning`'s."""
+        key = room_key(board)
+        owner = _SPLIT_OF_HASH[key[0] % len(_SPLIT_OF_HASH)]
+        return owner == self._split.replace("tuning_hard", "tuning") and key not in self._excluded
+
     def _draw(self, number: int, tries: int, taken: Set[Level]) -> Level:
         rng = random.Random(f"{self._seed}/{self._split}/{number}")
         for _ in range(tries):
@@ -98,9 +104,7 @@ class Generator:
         while True:
             cells = rng.sample(self._inner, goals + rng.randint(least, most))
             room = Board(size, size, self._border + sum(cells[goals:]), sum(cells[:goals]))
-            key = room_key(room)
-            is_ours = _SPLIT_OF_HASH[key[0] % len(_SPLIT_OF_HASH)] == self._split
-            if is_ours and key not in self._excluded:
+            if self.owns(room):
                 return room
 
     def _place(self, room: Board, rng: random.Random) -> Level | None:

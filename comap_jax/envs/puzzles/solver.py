@@ -59,3 +59,13 @@ class Solver:
     @functools.cached_property
     def _layers(self) -> list[Layer]:
         return list(layers(self._level, has_boxes=bool(self._level.boxes)))
+
+
+def distance(board: Board) -> int | None:
+    """Returns the fewest moves that win, or None. The latest rooms are searched only once."""
+    return _solver(board._replace(boxes=board.goals if board.boxes else 0, player=0)).distance(
+        board
+    )
+
+
+_solver = functools.lru_cache(maxsize=64)(Solver)

@@ -1,0 +1,20 @@
+"""The config keys of `task_proposer`."""
+
+from typing import Literal
+
+from comap_jax.core import Fraction, NonNegativeFloat, NonNegativeInt, PositiveInt, Section
+
+
+class ProposerConfig(Section):
+    """Where new tasks come from, and what makes one good."""
+
+    #: What gives new tasks; else the model, if the game admits written ones
+    source: Literal["model", "selection", "generator"] | None = None
+    #: What a task earns
+    reward: Literal["alignment", "hardness", "uncertainty", "validity"] = "alignment"
+    reference_split: Literal["tuning", "tuning_hard"] = "tuning"  #: Where gradients should point
+    reference_tasks: PositiveInt = 100  #: Tasks of that split, played in each round
+    lessons: NonNegativeInt = 2000  #: Training tasks that the warm start learns to write
+    probes: PositiveInt = 200  #: Those that it also plays, to find its first weaknesses
+    replay: Fraction = 0.25  #: Share of an iteration that replays the best tasks so far
+    weight: NonNegativeFloat = 0.1  #: Weight of a written token's advantage beside an action's

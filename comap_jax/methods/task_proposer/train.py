@@ -1,0 +1,197 @@
+"""How the solver and its tasks evolve together."""
+
+import collections
+import itertools
+import random
+from collections.abc import Iterator, Mapping, Sequence
+
+from comap_jax.core import (
+    POLICY,
+    Config,
+    Environment,
+    Episode,
+    Harness,
+    NllLoss,
+    Params,
+    Policy,
+    Record,
+    RoleParams,
+    Sections,
+    StepExamples,
+    UserError,
+    metrics,
+)
+from comap_jax.methods.grpo import REFERENCE, Grpo, GrpoLoss, Rollout
+from comap_jax.methods.task_proposer import rewards, writing
+from comap_jax.methods.task_proposer.config import ProposerConfig
+from comap_jax.methods.task_proposer.writing import Proposal, Proposer, Tag
+
+_RECENT, _POOL = 512, 256  # The failures and the scored tasks that are remembered.
+_CANDIDATES = 32  # Generated tasks that selection looks at, for each that it takes.
+
+Groups = dict[str, list[Rollout]]
+TrainingSet = Sequence[Sequence[StepExamples]]
+
+
+class TaskProposer(Grpo):
+    """GRPO on tasks that are written, or selected, for the policy's recent failures."""
+
+    sections: Sections = {"task_proposer": ProposerConfig}
+    phrases = (writing.REQUEST,)
+
+    def __init__(self, harness: Harness) -> None:
+        super().__init__(harness)
+        self.settings = self.config.task_proposer
+        self.source = self.settings.source or ("model" if harness.env.admits_tasks else "selection")
+        sampler = Policy(self.prompts, self.config.rl.temperature, on_policy=True)
+        self.proposer = Proposer(sampler, self.examples)
+
+    def warm_start(self, params: RoleParams) -> RoleParams:
+        """The policy imitates, and plays a little. Then it also learns to write a task for a tag."""
+        h, settings, policy = self.harness, self.settings, super().warm_start(params)[POLICY]
+        tasks = h.training_tasks(max(settings.lessons, settings.probes))
+        if self.source != "generator":
+            self.remember(
+                played := self.collect("probes", {POLICY: policy}, tasks[: settings.probes])
+            )
+        if self.source == "model" and settings.lessons:
+            by_task = {episode.task_id: episode for episode in played}
+            tags = {t: Tag.of(h.env, t, by_task.get(t)) for t, _ in tasks[: settings.lessons]}
+            data = list(map(self.examples.actions, h.demonstrations))
+            data += ([[self.proposer.lesson(tag, task)]] for task, tag in tags.items())
+            policy = h.fit("lessons", policy, data, NllLoss(), self.config.warm_start.policy)
+        return dict.fromkeys(params, policy)
+
+    def train_round(self, number: int, params: RoleParams) -> RoleParams:
+        """Each iteration finds tasks, plays them, scores them, and updates both roles at once."""
+        h, rl, policy = self.harness, self.config.rl, params[POLICY]
+        learner, (loss, has_reference) = h.on_one_curve(), self.losses(self.config)[POLICY]
+        reference = params[REFERENCE] if has_reference else None
+        is_aligned = self.source != "generator" and self.settings.reward == "alignment"
+        direction = self.reference_gradient(policy) if is_aligned else None
+        for i in range(rl.iterations):
+            tasks, proposals, row = self.find_tasks(i, policy)
+            groups = self.play("rollouts", i, policy, tasks)
+            rollouts = list(itertools.chain(*groups.values()))
+            solved = {task: self.group_examples(group) for task, group in groups.items()}
+            data = list(itertools.chain(*solved.values()))
+            if self.source != "generator":
+                scores = self.score(policy, direction, groups, solved)
+                self.remember([rollout.episode for rollout in rollouts], scores)
+                row["task_reward"] = metrics.mean(scores.values()) or 0.0
+                written = (
+                    self.proposer.reinforced(g, scores, self.settings.weight) for g in proposals
+                )
+                data += filter(None, written)
+            reviewed = self.review(i, {POLICY: policy}, rollouts)
+            h.log({"phase": "experience", "step": i + 1, **reviewed, **row})
+            if data:
+                policy = learner.fit("policy", policy, data, loss, rl, reference)
+        return {POLICY: policy}
+
+    def find_tasks(
+        self, iteration: int, policy: Params
+    ) -> tuple[list[str], list[Sequence[Proposal]], Record]:
+        """The best tasks so far, then new ones for recent failures, and the generator's last."""
+        h, rl, rng = (
+            self.harness,
+            self.config.rl,
+            random.Random(self.harness.seed("tasks", iteration)),
+        )
+        generated, pool = self.choose_tasks(rng), self.memory.get("pool", {})
+        if self.source == "generator" or not self.memory.get("failures"):
+            return generated, [], {}
+        tasks = list(pool)[: round(self.settings.replay * rl.tasks)]
+        tags = [Tag(*tag) for tag in rng.choices(self.memory["failures"], k=rl.tasks - len(tasks))]
+        groups, row = list[Sequence[Proposal]](), Record()
+        if self.source == "selection":
+            tasks += self.select(tags, rng)
+        elif asked := [tag for tag in tags for _ in range(rl.group)]:
+            write, known = self.proposer.propose, self.memory.setdefault("_written", [])
+            written = h.annotate("proposals", {POLICY: policy}, asked, write, Proposal, iteration)
+            written = writing.refuse_duplicates(written, set(known))
+            groups, row = writing.groups_for(len(tags), written, rl.group), writing.shares(written)
+            tasks += (new := [p.task for g in groups for p in g if not p.refusal][: len(tags)])
+            known += new
+            row["written_share"] = len(new) / rl.tasks
+        return list(dict.fromkeys([*tasks, *generated]))[: rl.tasks], groups, row
+
+    def select(self, tags: Sequence[Tag], rng: random.Random) -> list[str]:
+        """Returns generated tasks of the tags' kinds."""
+        env, wanted = self.harness.env, collections.Counter(tag.kind for tag in tags)
+        every, chosen = env.tasks("train"), list[str]()
+        for task in rng.sample(every, min(_CANDIDATES * len(tags), len(every))):
+            if wanted[kind := Tag.of(env, task).kind] > 0:
+                wanted[kind] -= 1
+                chosen.append(task)
+        return chosen
+
+    def play(self, phase: str, iteration: int, policy: Params, tasks: Sequence[str]) -> Groups:
+        size = self.config.rl.group
+        games = list(itertools.product(tasks, range(iteration * size, (iteration + 1) * size)))
+        rollouts = self.harness.rollout(phase, {POLICY: policy}, games, self.roll_out, Rollout)
+        return {t: list(g) for t, g in itertools.groupby(rollouts, lambda r: r.episode.task_id)}
+
+    def advantages(self, group: Sequence[Rollout]) -> list[list[float]]:
+        episodes = [rollout.episode for rollout in group]
+        each = rewards.solver_advantages(episodes, self.harness.env)
+        return [[a] * len(episode.steps) for a, episode in zip(each, episodes, strict=True)]
+
+    def reference_gradient(self, policy: Params) -> Params | None:
+        """Returns the solver's gradient on held-out tasks, from which it never learns."""
+        h, settings = self.harness, self.settings
+        tasks = h.env.tasks(settings.reference_split)[: settings.reference_tasks]
+        groups = self.play("reference", 0, policy, tasks).values()
+        data = [each for group in groups for each in self.group_examples(group)]
+        (gradient,) = (
+            self._gradients("reference_gradient", policy, [data]) if _teaches(data) else [None]
+        )
+        return gradient
+
+    def score(
+        self,
+        policy: Params,
+        direction: Params | None,
+        groups: Groups,
+        solved: Mapping[str, TrainingSet],
+    ) -> dict[str, float]:
+        """Returns each task's reward. A task whose rollouts tie has no gradient, and aligns by 0."""
+        if (reward := self.settings.reward) != "alignment":
+            wins = {t: sum(r.episode.success for r in g) / len(g) for t, g in groups.items()}
+            return {task: rewards.by_success(reward, rate) for task, rate in wins.items()}
+        untied = {t: data for t, data in solved.items() if direction and _teaches(data)}
+        gradients = self._gradients("alignment", policy, list(untied.values()))
+        cosines = [float(rewards.cosine(gradient, direction)) for gradient in gradients]
+        return dict.fromkeys(groups, 0.0) | dict(zip(untied, cosines, strict=True))
+
+    def remember(self, episodes: Sequence[Episode], scores: Mapping[str, float] = {}) -> None:
+        """Keeps the tags of the latest failures, and the tasks with the highest latest scores."""
+        tags = (Tag.of(self.harness.env, e.task_id, e) for e in episodes if not e.success)
+        failures = [*self.memory.get("failures", ()), *(list(tag) for tag in tags if tag.failure)]
+        pool = {**scores} | {
+            t: x for t, x in self.memory.get("pool", {}).items() if t not in scores
+        }
+        best = sorted(pool, key=pool.__getitem__, reverse=True)[:_POOL]
+        self.memory |= {"failures": failures[-_RECENT:], "pool": {t: pool[t] for t in best}}
+
+    @classmethod
+    def validate(cls, config: Config, env: Environment) -> None:
+        settings = config.task_proposer
+        if settings.source == "model" and not env.admits_tasks:
+            raise UserError(
+                f"{env.name} admits no written task: set task_proposer.source to selection."
+            )
+        env.check(settings.reference_split)
+
+    @classmethod
+    def privileges(cls, config: Config) -> list[str]:
+        return ["reward", "hidden progress"]
+
+    def _gradients(self, phase: str, policy: Params, sets: list[TrainingSet]) -> Iterator[Params]:
+        rl = self.config.rl
+        loss = GrpoLoss(rl.clip_low, rl.clip_high, 0.0, rl.temperature)
+        return self.harness.gradients(phase, policy, sets, loss)
+
+
+def _teaches(data: TrainingSet) -> bool:
+    return any(example.value for episode in data for step in episode for example in step)
