@@ -13,7 +13,8 @@ def get_config() -> ConfigDict:
     config.prompt.update(context_length=128, max_observation_tokens=48)
     config.warm_start.policy.update(epochs=2, batch_size=24, learning_rate=0.005)
     config.task_proposer.update(lessons=4000, probes=200, reference_tasks=32)
-    config.rl.update(rounds=2, iterations=4, tasks=32, group=8, temperature=1.0, kl_weight=0.0)
-    config.rl.update(batch_size=256, learning_rate=0.002, skip_ties=True)
+    config.task_proposer.reference_split = "tuning_hard"
+    config.rl.update(rounds=3, iterations=7, tasks=32, group=8, temperature=1.0, kl_weight=0.0)
+    config.rl.update(batch_size=1000, learning_rate=0.001, skip_ties=True)
     config.eval.update(splits=("test_hard",), watch_episodes=400)
     return config

@@ -10,6 +10,7 @@ from comap_jax.core import (
     Config,
     Environment,
     Episode,
+    FitConfig,
     Harness,
     NllLoss,
     Params,
@@ -19,7 +20,6 @@ from comap_jax.core import (
     Sections,
     StepExamples,
     UserError,
-    metrics,
 )
 from comap_jax.methods.grpo import REFERENCE, Grpo, GrpoLoss, Rollout
 from comap_jax.methods.task_proposer import rewards, writing
@@ -47,74 +47,91 @@ class TaskProposer(Grpo):
         self.proposer = Proposer(sampler, self.examples)
 
     def warm_start(self, params: RoleParams) -> RoleParams:
-        """The policy imitates, and plays a little. Then it also learns to write a task for a tag."""
+        """The policy imitates, plays a little, and then also learns to write a task for a tag."""
         h, settings, policy = self.harness, self.settings, super().warm_start(params)[POLICY]
+        if self.source == "generator":
+            return dict.fromkeys(params, policy)
         tasks = h.training_tasks(max(settings.lessons, settings.probes))
-        if self.source != "generator":
-            self.remember(
-                played := self.collect("probes", {POLICY: policy}, tasks[: settings.probes])
-            )
+        self.remember(probed := self.collect("probes", {POLICY: policy}, tasks[: settings.probes]))
         if self.source == "model" and settings.lessons:
-            by_task = {episode.task_id: episode for episode in played}
-            tags = {t: Tag.of(h.env, t, by_task.get(t)) for t, _ in tasks[: settings.lessons]}
-            data = list(map(self.examples.actions, h.demonstrations))
-            data += ([[self.proposer.lesson(tag, task)]] for task, tag in tags.items())
-            policy = h.fit("lessons", policy, data, NllLoss(), self.config.warm_start.policy)
+            played = {episode.task_id: episode for episode in probed}
+            tags = {t: Tag.of(h.env, t, played.get(t)) for t, _ in tasks[: settings.lessons]}
+            policy = self.imitate("lessons", policy, (), tags, self.config.warm_start.policy)
         return dict.fromkeys(params, policy)
 
     def train_round(self, number: int, params: RoleParams) -> RoleParams:
         """Each iteration finds tasks, plays them, scores them, and updates both roles at once."""
-        h, rl, policy = self.harness, self.config.rl, params[POLICY]
+        h, rl, settings, policy = self.harness, self.config.rl, self.settings, params[POLICY]
         learner, (loss, has_reference) = h.on_one_curve(), self.losses(self.config)[POLICY]
         reference = params[REFERENCE] if has_reference else None
-        is_aligned = self.source != "generator" and self.settings.reward == "alignment"
+        is_aligned = self.source != "generator" and settings.reward == "alignment"
         direction = self.reference_gradient(policy) if is_aligned else None
+        best: dict[str, Tag] = {}
         for i in range(rl.iterations):
             tasks, proposals, row = self.find_tasks(i, policy)
             groups = self.play("rollouts", i, policy, tasks)
             rollouts = list(itertools.chain(*groups.values()))
             solved = {task: self.group_examples(group) for task, group in groups.items()}
-            data = list(itertools.chain(*solved.values()))
-            if self.source != "generator":
-                scores = self.score(policy, direction, groups, solved)
-                self.remember([rollout.episode for rollout in rollouts], scores)
-                row["task_reward"] = metrics.mean(scores.values()) or 0.0
-                written = (
-                    self.proposer.reinforced(g, scores, self.settings.weight) for g in proposals
-                )
-                data += filter(None, written)
-            reviewed = self.review(i, {POLICY: policy}, rollouts)
-            h.log({"phase": "experience", "step": i + 1, **reviewed, **row})
-            if data:
+            scores = self.score(policy, direction, groups, solved)
+            self.remember([rollout.episode for rollout in rollouts], scores)
+            row |= self.review(i, {POLICY: policy}, rollouts)
+            h.log({"phase": "experience", "step": i + 1, **row})
+            if settings.update == "imitation":
+                self.keep_wins(groups)
+                best |= writing.best_of(proposals, scores)
+                continue
+            written = (self.proposer.reinforced(g, scores, settings.weight) for g in proposals)
+            if data := [*itertools.chain(*solved.values()), *filter(None, written)]:
                 policy = learner.fit("policy", policy, data, loss, rl, reference)
+        if settings.update == "imitation":
+            wins = list(map(Episode.from_json, self.memory.get("_wins", {}).values()))
+            policy = self.imitate("policy", policy, wins, best, rl)
         return {POLICY: policy}
+
+    def imitate(
+        self,
+        phase: str,
+        policy: Params,
+        wins: Sequence[Episode],
+        lessons: Mapping[str, Tag],
+        fit: FitConfig,
+    ) -> Params:
+        """Learns to play as in the demonstrations and `wins`, and to write some tasks."""
+        data = list(map(self.examples.actions, [*self.harness.imitable, *wins]))
+        data += ([[self.proposer.lesson(tag, task)]] for task, tag in lessons.items())
+        return self.harness.fit(phase, policy, data, NllLoss(), fit)
+
+    def keep_wins(self, groups: Groups) -> None:
+        """Keeps the shortest win of each task that is sometimes lost."""
+        for task, group in groups.items():
+            if 0 < len(wins := [r.episode for r in group if r.episode.success]) < len(group):
+                shortest = min(wins, key=lambda episode: len(episode.steps))
+                self.memory.setdefault("_wins", {})[task] = shortest.to_json()
 
     def find_tasks(
         self, iteration: int, policy: Params
     ) -> tuple[list[str], list[Sequence[Proposal]], Record]:
-        """The best tasks so far, then new ones for recent failures, and the generator's last."""
-        h, rl, rng = (
-            self.harness,
-            self.config.rl,
-            random.Random(self.harness.seed("tasks", iteration)),
-        )
-        generated, pool = self.choose_tasks(rng), self.memory.get("pool", {})
+        """The best tasks so far come first, then new ones for recent failures, then any others."""
+        h, settings, count = self.harness, self.settings, self.config.rl.tasks
+        generated = self.choose_tasks(rng := random.Random(h.seed("tasks", iteration)))
         if self.source == "generator" or not self.memory.get("failures"):
             return generated, [], {}
-        tasks = list(pool)[: round(self.settings.replay * rl.tasks)]
-        tags = [Tag(*tag) for tag in rng.choices(self.memory["failures"], k=rl.tasks - len(tasks))]
+        tasks = list(self.memory["pool"])[: round(settings.replay * count)]
+        tags = [Tag(*tag) for tag in rng.choices(self.memory["failures"], k=count - len(tasks))]
         groups, row = list[Sequence[Proposal]](), Record()
         if self.source == "selection":
             tasks += self.select(tags, rng)
-        elif asked := [tag for tag in tags for _ in range(rl.group)]:
+        elif asked := [tag for tag in tags for _ in range(settings.proposals)]:
             write, known = self.proposer.propose, self.memory.setdefault("_written", [])
             written = h.annotate("proposals", {POLICY: policy}, asked, write, Proposal, iteration)
-            written = writing.refuse_duplicates(written, set(known))
-            groups, row = writing.groups_for(len(tags), written, rl.group), writing.shares(written)
-            tasks += (new := [p.task for g in groups for p in g if not p.refusal][: len(tags)])
+            written, new = writing.refuse_duplicates(written, set(known)), list[str]()
+            for start in range(0, len(written), settings.proposals):
+                if len(new) < len(tags):
+                    groups.append(written[start : start + settings.proposals])
+                    new += writing.shortlist(groups[-1])[: len(tags) - len(new)]
             known += new
-            row["written_share"] = len(new) / rl.tasks
-        return list(dict.fromkeys([*tasks, *generated]))[: rl.tasks], groups, row
+            tasks, row = tasks + new, writing.shares(written) | {"written_share": len(new) / count}
+        return list(dict.fromkeys([*tasks, *generated]))[:count], groups, row
 
     def select(self, tags: Sequence[Tag], rng: random.Random) -> list[str]:
         """Returns generated tasks of the tags' kinds."""
@@ -155,7 +172,9 @@ class TaskProposer(Grpo):
         groups: Groups,
         solved: Mapping[str, TrainingSet],
     ) -> dict[str, float]:
-        """Returns each task's reward. A task whose rollouts tie has no gradient, and aligns by 0."""
+        """Returns each task's reward. One whose rollouts tie has no gradient, and aligns by 0."""
+        if self.source == "generator":
+            return {}
         if (reward := self.settings.reward) != "alignment":
             wins = {t: sum(r.episode.success for r in g) / len(g) for t, g in groups.items()}
             return {task: rewards.by_success(reward, rate) for task, rate in wins.items()}

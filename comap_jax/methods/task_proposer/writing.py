@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import itertools
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
@@ -22,6 +21,7 @@ from comap_jax.methods.task_proposer.rewards import REFUSED
 
 REQUEST = "Give no command now. Write the opening of a new task, and nothing else. It is for: "
 _DUPLICATE = "it is not new"
+_PLAYED = 2
 
 
 class Tag(NamedTuple):
@@ -109,8 +109,13 @@ def shares(proposals: Sequence[Proposal]) -> dict[str, float]:
     }
 
 
-def groups_for(quota: int, proposals: Sequence[Proposal], size: int) -> list[Sequence[Proposal]]:
-    """Returns the first groups of `size`, up to the one with which `quota` are accepted."""
-    groups = [proposals[i : i + size] for i in range(0, len(proposals), size)]
-    before = itertools.accumulate((sum(not p.refusal for p in g) for g in groups), initial=0)
-    return [group for group, count in zip(groups, before, strict=False) if count < quota]
+def shortlist(group: Sequence[Proposal]) -> list[str]:
+    """Returns the tasks to play of one tag's. With no cap, tags that are easy to write would win."""
+    return [p.task for p in group if not p.refusal][:_PLAYED]
+
+
+def best_of(groups: Sequence[Sequence[Proposal]], scores: Mapping[str, float]) -> dict[str, Tag]:
+    """Returns the highest-scoring task of each group, with its tag."""
+    played = ([p for p in group if not p.refusal and p.task in scores] for group in groups)
+    best = (max(group, key=lambda p: scores[p.task]) for group in played if group)
+    return {p.task: p.tag for p in best}
