@@ -38,6 +38,7 @@ def get_config() -> ConfigDict:
     config.itp_r.online.learning_rate = 0.001
     config.rl.update(rounds=2, iterations=2, tasks=4, group=4, batch_size=96, learning_rate=0.001)
     config.role_agent.analysis = "rule"
+    config.task_proposer.update(lessons=16, probes=8, reference_tasks=2, proposals=2)
     config.dpo.update(rounds=2, tasks=8, epochs=1, batch_size=4, learning_rate=0.001)
     config.self_imitation.update(rounds=2, steps=128)
     config.lookahead.update(budget=3, candidates=1)

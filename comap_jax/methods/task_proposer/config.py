@@ -16,8 +16,8 @@ class ProposerConfig(Section):
     reference_tasks: PositiveInt = 100  #: Tasks of that split, played in each round
     lessons: NonNegativeInt = 2000  #: Training tasks that the warm start learns to write
     probes: PositiveInt = 200  #: Those that it also plays, to find its first weaknesses
-    proposals: PositiveInt = 16  #: Tasks written for each weakness; two valid ones are played
-    #: How both roles learn
-    update: Literal["grpo", "imitation"] = "grpo"
-    replay: Fraction = 0.25  #: Share of an iteration that replays the best tasks so far
+    proposals: PositiveInt = 32  #: Tasks written for each weakness; two valid ones are played
+    update: Literal["grpo", "imitation"] = "grpo"  #: How the solver and the proposer learn
+    new: Fraction = 0.5  #: Share of an iteration's tasks that are found for weaknesses
+    replay: Fraction = 0.25  #: Share that are the best so far; the rest show the weaknesses
     weight: NonNegativeFloat = 0.1  #: Weight of a written token's advantage beside an action's

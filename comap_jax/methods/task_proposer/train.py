@@ -20,6 +20,7 @@ from comap_jax.core import (
     Sections,
     StepExamples,
     UserError,
+    metrics,
 )
 from comap_jax.methods.grpo import REFERENCE, Grpo, GrpoLoss, Rollout
 from comap_jax.methods.task_proposer import rewards, writing
@@ -52,7 +53,8 @@ class TaskProposer(Grpo):
         if self.source == "generator":
             return dict.fromkeys(params, policy)
         tasks = h.training_tasks(max(settings.lessons, settings.probes))
-        self.remember(probed := self.collect("probes", {POLICY: policy}, tasks[: settings.probes]))
+        probed = self.collect("probes", {POLICY: policy}, tasks[: settings.probes])
+        self.note_failures(probed)
         if self.source == "model" and settings.lessons:
             played = {episode.task_id: episode for episode in probed}
             tags = {t: Tag.of(h.env, t, played.get(t)) for t, _ in tasks[: settings.lessons]}
@@ -68,14 +70,18 @@ class TaskProposer(Grpo):
         direction = self.reference_gradient(policy) if is_aligned else None
         best: dict[str, Tag] = {}
         for i in range(rl.iterations):
-            tasks, proposals, row = self.find_tasks(i, policy)
+            generated = self.choose_tasks(random.Random(h.seed("tasks", i)))
+            found, proposals, row = self.find_tasks(i, policy, len(generated))
+            tasks = list(dict.fromkeys([*found, *generated]))[: len(generated)]
             groups = self.play("rollouts", i, policy, tasks)
             rollouts = list(itertools.chain(*groups.values()))
             solved = {task: self.group_examples(group) for task, group in groups.items()}
-            scores = self.score(policy, direction, groups, solved)
-            self.remember([rollout.episode for rollout in rollouts], scores)
+            self.rank(scores := self.score(policy, direction, groups, solved))
+            self.note_failures([r.episode for r in rollouts if r.episode.task_id not in found])
             row |= self.review(i, {POLICY: policy}, rollouts)
+            row |= {"task_reward": metrics.mean(scores.values())} if scores else {}
             h.log({"phase": "experience", "step": i + 1, **row})
+            self.warn_if_tied(rollouts)
             if settings.update == "imitation":
                 self.keep_wins(groups)
                 best |= writing.best_of(proposals, scores)
@@ -109,29 +115,26 @@ class TaskProposer(Grpo):
                 self.memory.setdefault("_wins", {})[task] = shortest.to_json()
 
     def find_tasks(
-        self, iteration: int, policy: Params
+        self, iteration: int, policy: Params, count: int
     ) -> tuple[list[str], list[Sequence[Proposal]], Record]:
-        """The best tasks so far come first, then new ones for recent failures, then any others."""
-        h, settings, count = self.harness, self.settings, self.config.rl.tasks
-        generated = self.choose_tasks(rng := random.Random(h.seed("tasks", iteration)))
+        """Returns the best tasks so far, new ones for recent failures, and how they were written."""
+        h, settings = self.harness, self.settings
         if self.source == "generator" or not self.memory.get("failures"):
-            return generated, [], {}
-        tasks = list(self.memory["pool"])[: round(settings.replay * count)]
-        tags = [Tag(*tag) for tag in rng.choices(self.memory["failures"], k=count - len(tasks))]
-        groups, row = list[Sequence[Proposal]](), Record()
-        if self.source == "selection":
-            tasks += self.select(tags, rng)
-        elif asked := [tag for tag in tags for _ in range(settings.proposals)]:
-            write, known = self.proposer.propose, self.memory.setdefault("_written", [])
-            written = h.annotate("proposals", {POLICY: policy}, asked, write, Proposal, iteration)
-            written, new = writing.refuse_duplicates(written, set(known)), list[str]()
-            for start in range(0, len(written), settings.proposals):
-                if len(new) < len(tags):
-                    groups.append(written[start : start + settings.proposals])
-                    new += writing.shortlist(groups[-1])[: len(tags) - len(new)]
-            known += new
-            tasks, row = tasks + new, writing.shares(written) | {"written_share": len(new) / count}
-        return list(dict.fromkeys([*tasks, *generated]))[:count], groups, row
+            return [], [], {}
+        rng, wanted = random.Random(h.seed("tags", iteration)), round(settings.new * count)
+        best = list(self.memory.get("pool", ()))[: round(settings.replay * count)]
+        tags = [Tag(*tag) for tag in rng.choices(self.memory["failures"], k=wanted)]
+        if self.source == "selection" or not tags:
+            return best + self.select(tags, rng), [], {}
+
+        size, known = settings.proposals, self.memory.setdefault("_written", [])
+        asked = [tag for tag in tags[:: writing.PLAYED] for _ in range(size)]
+        write = self.proposer.propose
+        written = h.annotate("proposals", {POLICY: policy}, asked, write, Proposal, iteration)
+        written = writing.refuse_duplicates(written, set(known))
+        groups: list[Sequence[Proposal]] = [written[i:][:size] for i in range(0, len(asked), size)]
+        known += (new := [task for g in groups for task in writing.shortlist(g)][:wanted])
+        return best + new, groups, writing.shares(written) | {"written_share": len(new) / count}
 
     def select(self, tags: Sequence[Tag], rng: random.Random) -> list[str]:
         """Returns generated tasks of the tags' kinds."""
@@ -183,15 +186,17 @@ class TaskProposer(Grpo):
         cosines = [float(rewards.cosine(gradient, direction)) for gradient in gradients]
         return dict.fromkeys(groups, 0.0) | dict(zip(untied, cosines, strict=True))
 
-    def remember(self, episodes: Sequence[Episode], scores: Mapping[str, float] = {}) -> None:
-        """Keeps the tags of the latest failures, and the tasks with the highest latest scores."""
+    def note_failures(self, episodes: Sequence[Episode]) -> None:
+        """Takes the game's own tasks alone: else the tags drift to whatever is easy to write."""
         tags = (Tag.of(self.harness.env, e.task_id, e) for e in episodes if not e.success)
         failures = [*self.memory.get("failures", ()), *(list(tag) for tag in tags if tag.failure)]
-        pool = {**scores} | {
-            t: x for t, x in self.memory.get("pool", {}).items() if t not in scores
-        }
+        self.memory["failures"] = failures[-_RECENT:]
+
+    def rank(self, scores: Mapping[str, float]) -> None:
+        """Keeps the tasks with the highest latest scores, and of equal ones the newer."""
+        pool = {**scores, **self.memory.get("pool", {}), **scores}
         best = sorted(pool, key=pool.__getitem__, reverse=True)[:_POOL]
-        self.memory |= {"failures": failures[-_RECENT:], "pool": {t: pool[t] for t in best}}
+        self.memory["pool"] = {task: pool[task] for task in best}
 
     @classmethod
     def validate(cls, config: Config, env: Environment) -> None:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import os
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
@@ -21,7 +22,8 @@ from comap_jax.methods.task_proposer.rewards import REFUSED
 
 REQUEST = "Give no command now. Write the opening of a new task, and nothing else. It is for: "
 _DUPLICATE = "it is not new"
-_PLAYED = 2
+PLAYED = 2
+"""Of one tag's tasks. With no limit, those that are easy to write would crowd out the rest."""
 
 
 class Tag(NamedTuple):
@@ -43,6 +45,7 @@ class Proposal(NamedTuple):
     tag: Tag
     reply: Response
     task: str = ""
+    kind: str = ""
     refusal: str = ""
 
 
@@ -66,9 +69,10 @@ class Proposer:
         reply = yield self.policy.request(self._request(tag).tokens, limit, tempered=True)
         written = Proposal(tag, self.policy.read(reply))
         try:
-            return written._replace(task=prompts.env.admit(prompts.chat.decode(reply.tokens)))
+            task = prompts.env.admit(prompts.chat.decode(reply.tokens))
         except ValueError as reason:
             return written._replace(refusal=str(reason))
+        return written._replace(task=task, kind=Tag.of(prompts.env, task).kind)
 
     def reinforced(
         self, group: Sequence[Proposal], scores: Mapping[str, float], weight: float
@@ -110,12 +114,14 @@ def shares(proposals: Sequence[Proposal]) -> dict[str, float]:
 
 
 def shortlist(group: Sequence[Proposal]) -> list[str]:
-    """Returns the tasks to play of one tag's. With no cap, tags that are easy to write would win."""
-    return [p.task for p in group if not p.refusal][:_PLAYED]
+    """Returns the tasks to play of one tag's: those whose kind begins most like the wanted one."""
+    valid = [p for p in group if not p.refusal]
+    valid.sort(key=lambda p: len(os.path.commonprefix([p.kind, p.tag.kind])), reverse=True)
+    return [p.task for p in valid[:PLAYED]]
 
 
 def best_of(groups: Sequence[Sequence[Proposal]], scores: Mapping[str, float]) -> dict[str, Tag]:
-    """Returns the highest-scoring task of each group, with its tag."""
+    """Returns the highest-scoring task of each group, tagged with the kind that it really is."""
     played = ([p for p in group if not p.refusal and p.task in scores] for group in groups)
     best = (max(group, key=lambda p: scores[p.task]) for group in played if group)
-    return {p.task: p.tag for p in best}
+    return {p.task: p.tag._replace(kind=p.kind) for p in best}
