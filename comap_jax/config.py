@@ -51,6 +51,8 @@ def merge(*layers: Layer) -> dict[str, Any]:
             naming = plugins.naming_key(values, section)
             if naming and not values.get(f"{section}.code_dir"):
                 values[f"{section}.code_dir"] = plugins.home(str(values[naming]))
+        if values.get("env.name") == "imagined" and "env.name" in merged:
+            values |= {"env.name": merged["env.name"], "env.imagined": True}
         earlier = str(merged.get("method.name"))
         if ":" in earlier and values.get("method.name", earlier) != earlier:
             merged = {key: value for key, value in merged.items() if key in _built_in_keys()}
@@ -150,6 +152,13 @@ def _check(config: Config, method: type[Method]) -> None:
             f"{name} needs demonstrations here, and data.demonstrations is none. "
             f"These learn from reward alone: {REWARD_ALONE}."
         )
+    if config.env.name == "imagined":
+        raise UserError(
+            "env.name=imagined is a flag for a config that names the real game. "
+            "In a config file, name that game and set env.imagined."
+        )
+    if config.env.world_model and not config.env.imagined:
+        raise UserError("env.world_model is read only with env.name=imagined.")
     if model.url:
         checked_url(model.url)
         request_options(model.options, "model.options")

@@ -101,6 +101,8 @@ class EnvConfig(Section):
     judge_model: Runtime[Text | None] = None  #: The judge's model
     judge_options: Runtime[Text | None] = None  #: The judge's `model.options`
     options: Text | None = None  #: A JSON object of further arguments for the environment
+    imagined: bool = False  #: Train inside a world model of the game; `env.name=imagined` sets it
+    world_model: PathOrBucket | None = None  #: Its run, checkpoint or export; else `init_from`
 
 
 class ModelConfig(Section):

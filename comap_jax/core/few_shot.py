@@ -25,6 +25,7 @@ from comap_jax.data.tasks import draw_tasks, seed_of
 from comap_jax.data.tokens import Tokens
 from comap_jax.errors import UserError
 from comap_jax.evaluation import metrics
+from comap_jax.inference.imagined import real_game
 from comap_jax.schema import Config, NonNegativeInt, PositiveInt, Section
 from comap_jax.types import Record, RoleParams
 
@@ -98,11 +99,12 @@ class FewShotMethod(Method):
         h, settings = self.harness, self.config.prompting
         size = max(settings.pool, settings.examples) if settings.examples else 0
         seed = seed_of(self.config.seed, "examples")  # The same ones, whatever the stage's name.
-        if self.config.data.demonstrations == "expert" and size and h.env.has_expert:
+        if self.config.data.demonstrations == "expert" and size and real_game(h.env).has_expert:
             tasks, limit = h.env.tasks("train"), max(h.max_steps, h.env.max_steps)
             draws = draw_tasks(tasks, min(size, len(tasks)), seed)
             play = functools.partial(worked_examples.by_expert, max_steps=limit)
-            pool = h.rollout("examples", {}, draws, play, Episode, privileged=True)
+            with h.playing(real_game(h.env)):  # They are demonstrations, and so are real.
+                pool = h.rollout("examples", {}, draws, play, Episode, privileged=True)
         else:
             pool = random.Random(seed).sample(h.demonstrations, len(h.demonstrations))
             pool.sort(key=lambda e: (any(step.random for step in e.steps), not e.success))

@@ -30,6 +30,7 @@ from comap_jax.envs.base import Environment
 from comap_jax.errors import Stopped, UserError, shortened
 from comap_jax.inference import scheduler
 from comap_jax.inference.engine import Capacity
+from comap_jax.inference.imagined import Imagined, real_game
 from comap_jax.inference.requests import Costs, Program, T
 from comap_jax.schema import Config, FitConfig
 from comap_jax.training import stopping
@@ -122,6 +123,15 @@ class Harness:
             )
         self.extra_context = -(-tokens // _WIDENING) * _WIDENING
 
+    @contextlib.contextmanager
+    def playing(self, env: Environment) -> Iterator[None]:
+        """For a while, its games are those of `env`: the real ones, or the imagined."""
+        usual, self.env = self.env, env
+        try:
+            yield
+        finally:
+            self.env = usual
+
     def warn(self, text: str) -> None:
         """Tells the user, once in a stage, on the terminal and in the report."""
         if text not in self.warnings:
@@ -179,6 +189,7 @@ class Harness:
         size = self.config.checkpoint.episodes or 8 * self.slots(params)
         names, won = sorted({task for task, _ in tasks if self.sample}), list[bool]()
         sampled = random.Random(self.seed(names)).sample(names, min(SAMPLE_SIZE, len(names)))
+        verb = "imagined winning" if isinstance(self.env, Imagined) else "won"
 
         def play(indices: Sequence[int]) -> RolloutShard[T]:
             start, engine, counted = time.monotonic(), new_engine(Costs()), dict(self.env.counts())
@@ -192,7 +203,7 @@ class Harness:
 
             def see(episode: Episode) -> None:
                 won.append(episode.success)
-                self.status.success = f"won {sum(won)} of {len(won)} in {phase}"
+                self.status.success = f"{verb} {sum(won)} of {len(won)} in {phase}"
                 if episode.task_id in sampled:
                     shard.samples.setdefault(episode.task_id, episode)
 
@@ -350,7 +361,7 @@ class Harness:
 
     @functools.cached_property
     def _monitor(self) -> FaultMonitor:
-        return FaultMonitor(self.env, self.demonstrations)
+        return FaultMonitor(real_game(self.env), self.demonstrations)
 
     @contextlib.contextmanager
     def _phase(

@@ -50,9 +50,10 @@ def grids(results: Record, metrics: Sequence[Record], episodes: Outcomes) -> Ite
 
 def own_gain(metrics: Sequence[Record]) -> tuple[float | None, str]:
     """Returns the gain that training measured, and how it did so."""
-    rows = [row for row in metrics if row["phase"] == "experience"]
+    rows = [row for row in metrics if row["phase"] in ("experience", "imagined_experience")]
+    kind = "imagined " * any(row["phase"] != "experience" for row in rows)
     if gains := [row["own_gain"] for row in rows if is_present(row.get("own_gain"))]:
-        return sum(gains), "the sum of its gate's gains"
+        return sum(gains), f"the sum of its gate's {kind}gains"
     stages = grouped((row for row in rows if is_present(row.get("success_rate"))), "stage")
     if len(stages) < 2:
         return None, "it played in fewer than two stages"
@@ -60,7 +61,7 @@ def own_gain(metrics: Sequence[Record]) -> tuple[float | None, str]:
     before, after = (
         statistics.fmean(row["success_rate"] for row in stages[stage]) for stage in (first, last)
     )
-    return after - before, f"training success, {first} to {last}"
+    return after - before, f"{kind}training success, {first} to {last}"
 
 
 def _gain(record: Record, start: Record, episodes: Outcomes) -> list[str]:

@@ -22,6 +22,7 @@ COSTS = {
     "env_steps": "Environment steps",
     "expert_queries": "Expert queries",
     "env_faults": "Environment faults",
+    "imagined_env_steps": "Steps in imagined games",
 }
 
 

@@ -23,6 +23,10 @@ STREAM = (
     "Each task has one attempt, with what was learned from the rewards of the split's earlier "
     "tasks. Success is the mean over that stream, which starts from an empty memory."
 )
+IMAGINED = (
+    "Training played inside the world model of {path}, at {stage}. Its episodes and their scores "
+    "are imagined. Every evaluation is on the real game."
+)
 LABEL_SOURCES = {
     "gate": "the action gate's own decisions, as in the paper",
     "hindsight": "the real outcomes of both actions, with no reward and no expert",
@@ -170,6 +174,7 @@ def remarks(results: Record) -> dict[str, str]:
     lost = dict.fromkeys(task for r in results["evaluations"] for task in r.get("faults", ()))
     lines = {
         "Ablations": ", ".join(results.get("ablations", ())),
+        "Imagined": IMAGINED.format_map(results["imagined"]) if "imagined" in results else None,
         "Labels": results["labels"] and label_source(results),
         "Privileges": ", ".join(results.get("privileges", ())),
         "Best stage on tuning": results.get("best_stage"),

@@ -99,6 +99,7 @@ class Costs:
     env_steps: int = 0
     expert_queries: int = 0
     env_faults: int = 0
+    imagined_env_steps: int = 0
 
     def add(self, other: "Costs") -> None:
         for name, count in vars(other).items():

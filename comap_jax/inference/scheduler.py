@@ -12,6 +12,7 @@ from comap_jax.data.tasks import seed_of
 from comap_jax.envs.base import Environment, Game
 from comap_jax.errors import EnvFault
 from comap_jax.inference.engine import Engine
+from comap_jax.inference.imagined import Imagined
 from comap_jax.inference.requests import Act, AskExpert, Costs, Fork, Generate, Program, Start, T
 
 
@@ -35,10 +36,12 @@ def run(
     Only `privileged` programs may fork a game or ask its expert. With `env.workers`, programs wait
     for their games on threads while the engine serves the others. They are taken back in the order
     in which they left, whenever the engine lacks a full batch, so no batch depends on a clock.
+    Imagined games wait until the engine is idle, and are then stepped together.
     """
     waiting = (_Player(i, job, job.game, env, privileged) for i, job in enumerate(jobs))
     players: dict[int, _Player] = {}
-    away: collections.deque[tuple[int, Callable[[], Generate | None]]] = collections.deque()
+    away: collections.deque[tuple[int, Callable[[], Generate | Act | None]]] = collections.deque()
+    acting: dict[int, tuple[Any, str]] = {}
     threads = concurrent.futures.ThreadPoolExecutor(env.workers) if env and env.workers else None
 
     def resume(slot: int, answer: Any = None) -> bool:
@@ -54,7 +57,9 @@ def run(
         while players:
             while away and not (threads and engine.has_full_batch):
                 slot, arrival = away.popleft()
-                if request := arrival():
+                if isinstance(request := arrival(), Act):
+                    acting[slot] = request.game or players[slot].game, request.action
+                elif request:
                     engine.submit(slot, request, players[slot].next_seed())
                 else:
                     player = players.pop(slot)
@@ -66,6 +71,11 @@ def run(
                 between_batches()
                 for slot, reply in engine.advance():
                     resume(slot, reply)
+            elif acting and isinstance(env, Imagined):
+                outcomes = env.step_all([*acting.values()], engine.costs)
+                for slot, outcome in zip(acting, outcomes, strict=True):
+                    resume(slot, outcome)
+                acting.clear()
     finally:
         if threads:
             threads.shutdown(cancel_futures=True)
@@ -86,12 +96,14 @@ class _Player:
     requests: int = 0
     result: Any = None
 
-    def advance(self, answer: Any) -> Generate | None:
-        """Runs the program until it needs the model, or ends. A fault is raised inside it."""
-        program = self.job.program
+    def advance(self, answer: Any) -> Generate | Act | None:
+        """Runs the program until it needs a model, or ends. A fault is raised inside it."""
+        program, is_imagined = self.job.program, isinstance(self.env, Imagined)
         try:
             request = program.send(answer)
             while not isinstance(request, Generate):
+                if is_imagined and isinstance(request, Act):
+                    break
                 try:
                     answer = self._answer(request)
                 except EnvFault as fault:

@@ -84,7 +84,7 @@ def deliver(config: Config, checkout: Path, sends: bool, mounted: bool) -> Deliv
             delivery.settings[key] = f"files/{key}/{path.name}"
             delivery.copies[delivery.settings[key]] = path
         else:
-            bucketed = key in ("init_from", "data.demonstrations")
+            bucketed = key in ("init_from", "data.demonstrations", "env.world_model")
             place = "a bucket" if bucketed else "configs/, or to storage that they mount"
             raise UserError(f"The hosts will not find {key}, {path}. Copy it to {place}.")
     if sum(map(_size, delivery.copies.values())) > MAX_GIB * 2**30:

@@ -32,10 +32,11 @@ def run(workdir: Workdir) -> None:
             about.by_type += overview.by_type(name, episodes)
         if not record["repeat"]:
             outcomes[record["stage"], record["split"]] = {e.task_id: e.success for e in episodes}
+    played = "imagined training" if "imagined" in results else "training"
     for stage in reversed(results["stages"]):
         try:
             if storage.exists(path := workdir.samples(stage)):
-                browser.add(f"{stage}, a sample of training", read_episodes(path))
+                browser.add(f"{stage}, a sample of {played}", read_episodes(path))
         except UserError as error:
             browser.notes.append(f"The training episodes of {stage} are left out. {error}")
     for records in "evaluations", "held_out":

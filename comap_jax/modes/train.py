@@ -2,7 +2,7 @@
 
 from comap_jax.evaluation import trackers
 from comap_jax.modes import report
-from comap_jax.runner import inputs, loop, process, provenance, stored, trust
+from comap_jax.runner import imagination, inputs, loop, process, provenance, stored, trust
 from comap_jax.schema import Config
 from comap_jax.workdir import Workdir
 
@@ -22,6 +22,7 @@ def run(config: Config, workdir: Workdir) -> None:
         with process.locked_run(config, workdir) as is_primary:
             stored.check_usable(workdir, config)  # Another run may have come and gone meanwhile.
             inputs.check_unchanged(workdir, fingerprints)
-            loop.train(config, env, workdir, fingerprints, began)
+            with imagination.opened(config, env, workdir) as imagined:
+                loop.train(config, env, workdir, fingerprints, began, imagined)
             if is_primary:
                 report.run(workdir)

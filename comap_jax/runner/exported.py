@@ -22,7 +22,7 @@ FORMAT_VERSION = 2
 RECORD = "comap_jax.json"
 _OF_THE_RUNS_MACHINE = {
     **dict.fromkeys(("mesh.data", "mesh.fsdp", "mesh.tensor", "init_from")),
-    "data.demonstrations": "expert",
+    **{"data.demonstrations": "expert", "env.imagined": False, "env.world_model": None},
 }
 
 

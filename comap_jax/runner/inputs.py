@@ -120,7 +120,7 @@ def env_options(settings: EnvConfig) -> dict[str, object]:
     options = {
         key: value for key, value in msgspec.structs.asdict(settings).items() if value is not None
     }
-    for key in "name", "max_steps", "options":
+    for key in "name", "max_steps", "options", "imagined", "world_model":
         if (key, settings.name) != ("max_steps", "agentgym"):  # Its server has a limit of its own.
             options.pop(key, None)
     try:

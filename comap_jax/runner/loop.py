@@ -13,7 +13,7 @@ from comap_jax.core.backends import ServerBackend
 from comap_jax.envs import Environment
 from comap_jax.runner import build, provenance, stored
 from comap_jax.runner.clock import RunClock
-from comap_jax.runner.recorder import RunRecorder
+from comap_jax.runner.recorder import Imagination, RunRecorder
 from comap_jax.runner.stored import Origin
 from comap_jax.schema import Config
 from comap_jax.training import checkpoints, hosts, stopping
@@ -29,6 +29,7 @@ def train(
     workdir: Workdir,
     fingerprints: Mapping[str, str],
     began: float | None = None,
+    imagination: Imagination | None = None,
 ) -> None:
     """Runs every stage that the workdir has not finished. Its clock counts from `began`."""
     plan, finished = stored.plan_of(config), workdir.finished_stages()
@@ -63,10 +64,11 @@ def train(
             workdir.save_tokenizer(tokenizer)
     with clock.running(), recorder.tracking(clock.started):
         if not finished:
-            recorder.begin(params, origin)
+            recorder.begin(params, origin, imagination)
         for stage in remaining_stages(method, origin):
             recorder.start(stage)
-            params = method.train(stage, params)
+            with method.harness.playing(imagination.env if imagination else env):
+                params = method.train(stage, params)
             recorder.finish(params, functools.partial(_restore_own, method, params, workdir))
 
 

@@ -7,6 +7,7 @@ import hashlib
 import heapq
 import random
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,6 +19,7 @@ from comap_jax.data.demonstrations import demonstrate_all
 from comap_jax.data.episodes import Episode
 from comap_jax.data.importing.admission import admit
 from comap_jax.data.tasks import fixed_subset, seed_of, tasks_hash
+from comap_jax.envs import Environment
 from comap_jax.errors import shortened
 from comap_jax.evaluation import browser, metrics, trackers
 from comap_jax.evaluation.comparison import intervals
@@ -37,6 +39,13 @@ _TRACKED = "success_rate", "draft_only_success_rate", "mean_reward", "mean_steps
 Restore = Callable[[str], RoleParams]
 
 
+class Imagination(NamedTuple):
+    """The games that a run trains on in place of the real ones, and where their model is from."""
+
+    env: Environment
+    source: Record
+
+
 class RunRecorder:
     """A run's record, begun from its workdir. Every host has one, and the primary's writes."""
 
@@ -45,13 +54,14 @@ class RunRecorder:
         self._config = config = method.config
         _check_same_tasks("demonstrated tasks", self._harness.demonstrations)
         has_expert = method.harness.env.has_expert
+        may_ask = has_expert and not config.env.imagined
         self._results: Record = workdir.read_results() or {
             "method": config.method.name,
             "env": config.env.name,
             "seed": config.seed,
             "ablations": list(config.method.ablations or ()),
             **{"labels": None, "judge": None, **method.describe(config)},
-            "privileges": [p for p in method.privileges(config) if has_expert or p != "expert"],
+            "privileges": [p for p in method.privileges(config) if may_ask or p != "expert"],
             "max_steps": self._harness.max_steps,
             "success_means": method.harness.env.success_means,
             "unavailable": {} if has_expert else _WITHOUT_AN_EXPERT,
@@ -65,7 +75,9 @@ class RunRecorder:
         self._curves: list[trackers.Curves] = []
         self._samples: list[tuple[float, Episode]] = []
 
-    def begin(self, params: RoleParams, origin: Origin | None) -> None:
+    def begin(
+        self, params: RoleParams, origin: Origin | None, imagination: Imagination | None
+    ) -> None:
         """Counts the demonstrations, and records where the run starts from.
 
         What `origin` has spent is kept apart, its demonstrations included.
@@ -77,6 +89,8 @@ class RunRecorder:
         else:
             by_expert = self._config.data.demonstrations == "expert"
             _count(self._harness.demonstrations, self._costs["training"], by_expert)
+        if imagination:
+            self._charge_world_model(imagination.source, origin)
         if self._config.data.demonstrations not in ("expert", None):
             self._results["demonstrations"] = admit(
                 *admission(self._config, self._harness.env)
@@ -129,6 +143,8 @@ class RunRecorder:
         def log(row: Record) -> None:
             steps = self._spent().env_steps - self._results["demonstration_steps"]
             row = {**row, trackers.UPDATES: h.status.updates, trackers.STEPS: max(steps, 0)}
+            if self._config.env.imagined and row["phase"] == "experience":
+                row["phase"] = "imagined_experience"
             self._workdir.log({"stage": stage, **row})
             for curves in self._curves:
                 curves.add(row)
@@ -221,6 +237,15 @@ class RunRecorder:
             self._workdir.write_results({**self._results, "costs": costs})
             storage.remove(self._workdir.progress)
         stopping.stop_if_asked()
+
+    def _charge_world_model(self, source: Record, origin: Origin | None) -> None:
+        """Imagined steps are free, but not the real ones that the model has learned from."""
+        self._results["imagined"] = source
+        self._results["privileges"] = sorted({*self._results["privileges"], *source["privileges"]})
+        is_same_run = origin is not None and str(origin.workdir.path) == source["path"]
+        paid = vars(self._costs.get("inherited", Costs()) if is_same_run else Costs())
+        owed = {name: max(n - paid[name], 0) for name, n in (source["spent"] or {}).items()}
+        self._costs["world_model"] = Costs(**owed)
 
     def _spent(self) -> Costs:
         """All that training has cost so far, with what was inherited."""

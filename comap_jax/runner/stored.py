@@ -94,15 +94,20 @@ class Origin:
     start: StartingPoint
 
 
+def run_and_stage(run_or_checkpoint: str) -> tuple[Workdir, str]:
+    """The stage is empty unless the path is a `checkpoints/<stage>`."""
+    if (path := storage.locate(run_or_checkpoint)).parent.name == "checkpoints":
+        return Workdir(path.parent.parent), path.name
+    return Workdir(path), ""
+
+
 def origin(config: Config) -> Origin | None:
     """Returns where a run starts from, if it has an `init_from` that it can go on from."""
     if not config.init_from:
         return None
-    path = storage.locate(config.init_from)
-    is_stage = path.parent.name == "checkpoints"
-    workdir = Workdir(path.parent.parent if is_stage else path)
+    workdir, stage = run_and_stage(config.init_from)
     plan = read_plan(workdir)
-    theirs, stage = plan.keys | workdir.read_config(), workdir.finished_stage(path.name * is_stage)
+    theirs, stage = plan.keys | workdir.read_config(), workdir.finished_stage(stage)
     # A preset's vocabulary is one environment's.
     for key in *_INHERITED, *["env.name"] * config.model.from_scratch:
         if (value := theirs.get(key, config.keys[key].default)) != config.values[key]:

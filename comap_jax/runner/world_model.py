@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from comap_jax.core import (
     WORLD_MODEL,
+    Environment,
     Generate,
     History,
     Method,
@@ -18,6 +19,7 @@ from comap_jax.core import (
 )
 from comap_jax.data.prompt_builder import truncate_text
 from comap_jax.errors import SURROGATE, UserError, shortened
+from comap_jax.inference.imagined import Imagined
 from comap_jax.inference.requests import Reply, T
 from comap_jax.inference.service import Service
 
@@ -55,6 +57,10 @@ class InteractiveWorldModel:
         model = self._model("")
         self.predicts_outcomes: bool = getattr(model, "predicts_outcomes", False)
         """Whether predictions have `reward`, `done` and `success`."""
+        self.forgets_rejected: bool = (
+            self.predicts_outcomes and self.config.values["lookahead.forget_rejected"]
+        )
+        """Whether it has learned from histories without the steps that were rejected."""
         self.scores = not self.config.model.url
         """Whether it gives log-probabilities."""
         role, _ = model.prompt(History((), ()), ())
@@ -100,6 +106,12 @@ class InteractiveWorldModel:
                     "(prompt.max_observation_tokens)."
                 )
         return self._answer(self._score, pasts, list(zip(actions, observations, strict=True)))
+
+    def environment(self, real: Environment) -> Environment:
+        """Returns an environment with the tasks of `real`, in which every step is imagined."""
+        if not isinstance(real, Environment):
+            raise UserError(f"real must come from make_env, not be a {type(real).__name__}.")
+        return Imagined(real, self)
 
     def shown(self, observation: str) -> str:
         """Returns a game's observation in the form in which the model would write it."""

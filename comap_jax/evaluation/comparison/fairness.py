@@ -92,6 +92,11 @@ def remarks(runs: Sequence[Run], split: str) -> Iterable[str]:
                 f"{run.settings['method.name']} learns from the rewards of the evaluated tasks as "
                 "it goes. Its episodes depend on one another, which the margin over tasks ignores."
             )
+        if run.settings.get("env.imagined"):
+            yield (
+                f"On {env}, rows with env.imagined trained on imagined games. Their scores are on "
+                "the real one, and their steps are the real ones that their world model learned."
+            )
         if not run.has_all_costs:
             yield f"{run.path} does not record what the stages that it inherited cost."
         if "demonstrations" in run.settings:

@@ -137,7 +137,8 @@ def _read(workdir: Workdir, read_plan: ReadPlan) -> Run:
         results["max_steps"],
         results.get("success_means", Environment.success_means),
         _training_costs(results, shared=_shares_start(workdir)),
-        "inherited" in costs or not config["init_from"],
+        ("inherited" in costs or not config["init_from"])
+        and bool(results.get("imagined", {}).get("spent", True)),
         results.get("privileges"),
         {split: _evaluation(workdir, config, record) for split, record in latest.items()},
         _curves(record for record in results["evaluations"] if not record["repeat"]),
@@ -192,6 +193,7 @@ def _training_costs(results: Record, shared: bool) -> dict[str, int]:
     costs = collections.Counter(results["costs"]["training"])
     inherited = results["costs"].get("inherited", {})
     costs.update(inherited)
+    costs.update(results["costs"].get("world_model", {}))
     spent = results.get("spent_by_stage", {}).get("warm_start", {})
     if shared and inherited and spent.get("trained_tokens") == inherited.get("trained_tokens"):
         costs.subtract(spent)

@@ -56,6 +56,7 @@ class ReturnLabeller:
 
     prompts: PromptBuilder
     settings: ReturnsConfig
+    has_expert: bool = True
 
     def should_revise(
         self, history: History, draft: Response, expert: Response, steps: int
@@ -66,7 +67,7 @@ class ReturnLabeller:
         """
         if draft.action == expert.action:
             return False
-        asks = self.settings.continuation == "expert" and self.prompts.env.has_expert
+        asks = self.settings.continuation == "expert" and self.has_expert
         continuation, discount = (
             None if asks else Agent(Policy(self.prompts)),
             self.settings.discount,

@@ -164,7 +164,7 @@ class Comap(Method):
         """The policy learns to reflect, from the returns of its drafts and the expert's actions."""
         h, settings = self.harness, self.config.reflection_init
         shown = _stand_ins(self.config, h.env, h.demonstrations)
-        rule = ReturnLabeller(self.prompts, self.config.returns)
+        rule = ReturnLabeller(self.prompts, self.config.returns, h.env.has_expert)
         labeller = FirstLabeller(self.training_agent(), rule, settings, h.max_steps)
 
         def play(task: str, observation: str) -> Program[Episode]:

@@ -43,7 +43,8 @@ class TaskProposer(Grpo):
     def __init__(self, harness: Harness) -> None:
         super().__init__(harness)
         self.settings = self.config.task_proposer
-        self.source = self.settings.source or ("model" if harness.env.admits_tasks else "selection")
+        writes = harness.env.admits_tasks and not self.config.env.imagined
+        self.source = self.settings.source or ("model" if writes else "selection")
         sampler = Policy(self.prompts, self.config.rl.temperature, on_policy=True)
         self.proposer = Proposer(sampler, self.examples)
 
@@ -117,7 +118,7 @@ class TaskProposer(Grpo):
     def find_tasks(
         self, iteration: int, policy: Params, count: int
     ) -> tuple[list[str], list[Sequence[Proposal]], Record]:
-        """Returns the best tasks so far, new ones for recent failures, and how they were written."""
+        """Returns the best tasks so far, new ones for recent failures, and all that was written."""
         h, settings = self.harness, self.settings
         if self.source == "generator" or not self.memory.get("failures"):
             return [], [], {}

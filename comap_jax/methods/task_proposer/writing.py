@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import os
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
@@ -116,7 +115,7 @@ def shares(proposals: Sequence[Proposal]) -> dict[str, float]:
 def shortlist(group: Sequence[Proposal]) -> list[str]:
     """Returns the tasks to play of one tag's: those whose kind begins most like the wanted one."""
     valid = [p for p in group if not p.refusal]
-    valid.sort(key=lambda p: len(os.path.commonprefix([p.kind, p.tag.kind])), reverse=True)
+    valid.sort(key=lambda p: list(map(str.__ne__, p.kind.split(), p.tag.kind.split())))
     return [p.task for p in valid[:PLAYED]]
 
 

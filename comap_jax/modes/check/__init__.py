@@ -1,7 +1,7 @@
 """`--mode=check`: a short trial of a config, to see what a whole run would meet and cost."""
 
 from comap_jax.modes.check import findings, trial
-from comap_jax.runner import inputs, process, stored
+from comap_jax.runner import imagination, inputs, process, stored
 from comap_jax.schema import Config
 from comap_jax.training import hosts
 
@@ -11,6 +11,7 @@ def run(config: Config) -> None:
     with inputs.for_training(config) as env:
         inputs.read_demonstrations(config, env)
         process.prepare(config)
-        text = findings.describe(config, trial.run(config, env, origin))
+        with imagination.opened(config, env) as imagined:
+            text = findings.describe(config, trial.run(config, env, origin, imagined))
     if hosts.is_primary():
         print(text)

@@ -15,6 +15,7 @@ from comap_jax.data.tasks import fixed_subset
 from comap_jax.modes.check import meters
 from comap_jax.modes.check.harness import Measurements, TrialHarness, batch_size
 from comap_jax.runner import build, loop
+from comap_jax.runner.recorder import Imagination
 from comap_jax.runner.stored import Origin
 from comap_jax.training.stopwatch import Compilation
 
@@ -38,7 +39,9 @@ class Trial(NamedTuple):
     devices: list[jax.Device]
 
 
-def run(config: Config, env: Environment, origin: Origin | None) -> Trial:
+def run(
+    config: Config, env: Environment, origin: Origin | None, imagined: Imagination | None = None
+) -> Trial:
     """Evaluations play training tasks, as many as their splits hold."""
     earlier = origin.workdir if origin else None
     checkpoint = build.locate_model(config, earlier)
@@ -65,7 +68,8 @@ def run(config: Config, env: Environment, origin: Origin | None) -> Trial:
         inherited = [origin.start.stage] if origin and origin.start.counts_as_finished else []
         for stage in *inherited, *stages:
             method.harness.stage = stage
-            params = method.train(stage, params) if stage in stages else params
+            with method.harness.playing(imagined.env if imagined else env):
+                params = method.train(stage, params) if stage in stages else params
             for split in method.evaluated_splits(config, stage):
                 count = len(fixed_subset(env.tasks(split), config.eval.episodes_of(split)))
                 _, episodes = method.evaluate(params, split, tasks[:count])
