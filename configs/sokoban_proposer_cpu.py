@@ -15,6 +15,6 @@ def get_config() -> ConfigDict:
     config.task_proposer.update(lessons=4000, probes=200, reference_tasks=32)
     config.task_proposer.reference_split = "tuning_hard"
     config.rl.update(rounds=3, iterations=7, tasks=32, group=8, temperature=1.0, kl_weight=0.0)
-    config.rl.update(batch_size=1000, learning_rate=0.001, skip_ties=True)
+    config.rl.update(batch_size=256, learning_rate=0.0005, skip_ties=True)
     config.eval.update(splits=("test_hard",), watch_episodes=400)
     return config

@@ -29,6 +29,7 @@ from comap_jax.methods.task_proposer.writing import Proposal, Proposer, Tag
 
 _RECENT, _POOL = 512, 256  # The failures and the scored tasks that are remembered.
 _CANDIDATES = 32  # Generated tasks that selection looks at, for each that it takes.
+_REHEARSAL = 4  # Each round of imitation repeats one lesson in so many: else writing is forgotten.
 
 Groups = dict[str, list[Rollout]]
 TrainingSet = Sequence[Sequence[StepExamples]]
@@ -92,6 +93,8 @@ class TaskProposer(Grpo):
                 policy = learner.fit("policy", policy, data, loss, rl, reference)
         if settings.update == "imitation":
             wins = list(map(Episode.from_json, self.memory.get("_wins", {}).values()))
+            rehearsed = h.training_tasks(settings.lessons // _REHEARSAL if best else 0)
+            best |= {task: Tag.of(h.env, task) for task, _ in rehearsed}
             policy = self.imitate("policy", policy, wins, best, rl)
         return {POLICY: policy}
 
