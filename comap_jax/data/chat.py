@@ -9,6 +9,7 @@ import bisect
 import functools
 import json
 import re
+from collections.abc import Callable
 
 import jinja2
 import tokenizers
@@ -20,6 +21,7 @@ from comap_jax.errors import UserError
 
 # Llama 3's templates write today's date unless given one, and a prompt must not change overnight.
 _TEMPLATE_OPTIONS = {"enable_thinking": False, "date_string": "26 Jul 2024"}
+_SHORT_TEXT = 1024
 _TOOL_TAGS = "<tool_call>", "</tool_call>"
 _OPEN_REASONING = re.compile(r"<((?:\w+:)?think(?:ing)?)>\s*\Z")
 _APPENDING = """\
@@ -64,7 +66,7 @@ class Chat:
         self._plain = tokenizers.Tokenizer(backend.model)
         self._plain.normalizer = backend.normalizer
         self._plain.pre_tokenizer = backend.pre_tokenizer
-        self.encode = functools.lru_cache(maxsize=2**16)(self._encode)
+        self.encode = cached(self._encode)
 
     def _encode(self, text: str) -> Tokens:
         return tuple(self._plain.encode(text).ids)
@@ -91,6 +93,12 @@ class Chat:
         # Tokens that end within a character show a stand-in for it, and so do not spell `head`.
         last = bisect.bisect(counts, False, key=lambda n: self.decode(tokens[:n]).startswith(head))
         return slice(first, last)
+
+
+def cached(encode: Callable[[str], Tokens]) -> Callable[[str], Tokens]:
+    """Keeps many short texts but few long ones, with which a server's callers could fill memory."""
+    short, long = (functools.lru_cache(size)(encode) for size in (2**16, 2**8))
+    return lambda text: short(text) if len(text) <= _SHORT_TEXT else long(text)
 
 
 def _is_tag(token: str) -> bool:

@@ -1,10 +1,9 @@
 """The chat format of a model whose tokenizer is unknown, such as one on a server."""
 
-import functools
 import itertools
 import re
 
-from comap_jax.data.chat import Chat
+from comap_jax.data.chat import Chat, cached
 from comap_jax.data.tokens import Tokens
 
 _ROLES = "system", "user", "assistant"
@@ -23,7 +22,7 @@ class PlainChat(Chat):
     def __init__(self) -> None:
         self.begin, self.after_system, self.to_user, self.to_agent = (0,), (1,), (1,), (2,)
         self.stop_ids = 0, 1, 2
-        self.encode = functools.lru_cache(maxsize=2**16)(self._encode)
+        self.encode = cached(self._encode)
 
     def _encode(self, text: str) -> Tokens:
         pieces = _PIECE.findall(text)

@@ -3,7 +3,7 @@ import copy
 import pytest
 import transformers
 
-from comap_jax.data.chat import Chat
+from comap_jax.data.chat import Chat, cached
 from comap_jax.errors import UserError
 from comap_jax.inference.answers import without_reasoning
 from comap_jax.inference.requests import Generate, Reply
@@ -66,6 +66,14 @@ def test_a_program_gets_a_local_models_answer_alone(qwen, chat, written, answer)
     assert chat.decode(kept.tokens) == answer and kept.log_probs == kept.tokens
     for change in {"tempered": True}, {"forced": (1,)}, {"prompt": chat.to_user}:
         assert without_reasoning(chat, request._replace(**change), reply) == reply
+
+
+def test_only_a_few_long_texts_stay_in_memory():
+    encoded = []
+    encode, long = cached(encoded.append), [f"{i:2000}" for i in range(300)]
+    for text in "look", *long, "look", long[-1], long[0]:
+        encode(text)
+    assert encoded == ["look", *long, long[0]]
 
 
 def test_both_of_qwens_stop_tokens_stop(chat):

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+import sys
 
 import jax
 import pytest
@@ -20,6 +21,7 @@ from comap_jax.workdir import Workdir
 from tests import prompted, trained, vaults
 from tests.modes.test_check import check, projected_steps, trained_steps
 from tests.modes.test_plan import SMALL
+from tests.modes.test_serve import assert_plays_as_evaluated, serving
 from tests.runs import RELEASED, SMOKE, config_from, lines, results
 from tests.servers import ScriptedChat
 
@@ -39,6 +41,25 @@ LESS = {
 FLAGS = [*SMOKE, *(f"--config.{key}={value}" for key, value in flatten(LESS))]
 IMAGINING = "comap", "comap_search", "imagine_and_act", "rap", "itp_i", "itp_r"
 OWN_STEP_FIELDS = {"itp_i": "horizon", "itp_r": "horizon", "wkm": "knowledge"}
+NO_EXPERT = """
+class Game:
+    observation = "Press."
+
+    def step(self, action):
+        return "Nothing.", 0.0, False, False
+
+class Button:
+    instruction, max_steps, splits = "Press.", 2, ("train", "tuning")
+
+    def tasks(self, split):
+        return [f"{split}/{i}" for i in range(4)]
+
+    def start(self, task):
+        return Game()
+
+    def is_rejection(self, observation):
+        return False
+"""
 
 
 @pytest.fixture(scope="module")
@@ -112,11 +133,34 @@ def test_a_method_is_checked_trained_played_loaded_and_exported(
     assert OWN_STEP_FIELDS.get(name, "action") in episode["steps"][0]
 
     play_and_load(run, name, capsys, monkeypatch)
+    if name == "comap_search":
+        with serving(run) as url:
+            assert_plays_as_evaluated(url, [episode])
     assert main(["--mode=export", f"--workdir={run}", f"--output={tmp_path}/out"]) == 0
     exported = {path.parent.name for path in tmp_path.glob("out/*/config.json")}
     others = ["world_model"] * (name in IMAGINING) + ["knowledge"] * (name == "wkm")
     assert exported == {"policy", *others}
     assert (tmp_path / "out/memory.md").exists() == (name in vaults.METHODS)
+
+
+@pytest.mark.usefixtures("smoke_vocabulary")
+def test_a_game_with_no_expert_goes_through_every_mode(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lone_button.py").write_text(NO_EXPERT)
+    keys = "env.name=lone_button:Button", "env.max_steps=2", "method.name=comap_search"
+    keys += "self_imitation.rounds=1", "self_imitation.steps=8", "warm_start.rollouts=4"
+    flags = [*FLAGS, *(f"--config.{key}" for key in keys)]
+    assert main([*flags, "--workdir=run"]) == 2
+    assert (alone := "--config.data.demonstrations=none") in capsys.readouterr().err
+
+    assert main([*flags, alone, "--mode=check"]) == 0
+    assert "Set model.name to a pretrained model" in capsys.readouterr().err
+    assert main([*flags, alone, "--workdir=run"]) == 0
+    assert results(tmp_path / "run")["costs"]["training"]["expert_queries"] == 0
+    for mode in ["eval"], ["export", "--output=out"], ["report"]:
+        assert main(["--workdir=run", "--mode", *mode]) == 0
+    assert "round_1: No episode was won" in (tmp_path / "run/report.html").read_text()
 
 
 @pytest.mark.parametrize("name", [*prompted.METHODS, *vaults.METHODS])

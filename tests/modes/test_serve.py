@@ -13,11 +13,12 @@ import openai
 import pytest
 import uvicorn
 
+from comap_jax.inference.requests import Reply
 from comap_jax.main import main
 from comap_jax.modes import serve
 from comap_jax.modes.serve import api, conversations
-from tests import trained
-from tests.runs import SMOKE, lines
+from tests import trained, vaults
+from tests.runs import lines
 from tests.scripted import ENV
 
 KEY = "a-key-of-this-test"
@@ -79,12 +80,14 @@ def assert_plays_as_evaluated(url, episodes):
     assert [choices(steps) for steps in served] == [choices(e["steps"]) for e in twice]
 
 
-def test_it_samples_imagines_and_revises_as_evaluation_did(smoke_run):
+def test_it_samples_imagines_and_revises_as_evaluation_did(smoke_run, monkeypatch):
     episodes = lines(smoke_run / "episodes/round_2/tuning.jsonl")[:4]
     assert any(step["revised"] for episode in episodes for step in episode["steps"])
     with serving(smoke_run, "--stage=round_2") as url:
         assert_plays_as_evaluated(url, episodes)
         seeded = [choices(play(url, episodes[0], seed=seed)) for seed in (1, 2, 1)]
+        monkeypatch.setattr(conversations, "_KEPT_STEPS", 0)
+        assert_plays_as_evaluated(url, [episodes[0] | {"steps": episodes[0]["steps"][:4]}])
     assert seeded[0] == seeded[2] != seeded[1]
 
 
@@ -108,18 +111,29 @@ def test_our_own_react_gets_the_actions_of_an_evaluation(smoke_run, tmp_path):
     assert ours == theirs and len(ours) == 4
 
 
-@pytest.mark.slow
-@pytest.mark.usefixtures("smoke_run")  # It has compiled most of the steps.
-def test_a_search_keeps_its_state_in_each_episode_or_finds_it_again(tmp_path, monkeypatch):
-    less = "self_imitation.rounds=0", "eval.max_episodes=4", "lookahead.forget_rejected=True"
-    flags = [f"--config.{key}" for key in ("method.name=comap_search", *less)]
-    assert main([*SMOKE, f"--workdir={tmp_path}", *flags]) == 0
-    episodes = lines(tmp_path / "episodes/warm_start/tuning.jsonl")
-    assert any(step["revised"] for episode in episodes for step in episode["steps"])
-    with serving(tmp_path) as url:
-        assert_plays_as_evaluated(url, episodes)
-        monkeypatch.setattr(conversations, "_KEPT_STEPS", 0)
-        assert_plays_as_evaluated(url, episodes[:1])
+def test_a_search_keeps_its_state_in_each_episode_or_finds_it_again(monkeypatch):
+    """The policy prefers a move that the corridor rejects, which only the agent remembers."""
+
+    def model(role, prompt, request):
+        (token,), (other,) = map(trained.chat().encode, ("cell", "right"))
+        if role != "policy":
+            state = "cell 1" if request.max_tokens > 1 else ""
+            return trained.says(state)._replace(probed=[0.0, *[-9.0] * 5])
+        first = (request.forced or [token])[0]
+        return Reply((first,), (-1.0,), None, 0.0, None, [[(token, -0.5), (other, -1.0)]])
+
+    method = trained.method("comap_search", model, **{"lookahead.forget_rejected": True})
+    episode = trained.play(method)
+    assert len({step.action for step in episode.steps}) == 2
+    for kept in 1024, 0:
+        monkeypatch.setattr(conversations, "_KEPT_STEPS", kept)
+        with contextlib.ExitStack() as resources:
+            served, texts = conversations.Conversations(method, {}, resources), ["cell 0"]
+            for step in episode.steps:
+                for answer in [served.submit(texts, seed=0) for _ in range(2)]:
+                    assert answer.result(10).step.info == step.info
+                    assert answer.result(10).step.action == step.action
+                texts = [*texts, step.action, step.observation]
 
 
 class Held:
@@ -293,6 +307,25 @@ def test_concurrent_episodes_share_a_batch():
         model.go.set()
         assert {answer.result(10).step.action for answer in answers} == {"right"}
     assert sum(batches) == 8 and len(batches) <= 2
+
+
+@pytest.mark.parametrize("kept", [0, 2])
+def test_an_agent_that_takes_notes_has_them_again_once_it_is_forgotten(kept, monkeypatch):
+    """Its notes count its steps, and it says them. The caller takes other actions."""
+    monkeypatch.setattr(conversations, "_KEPT_STEPS", kept)
+    replies = {
+        "notes": lambda text: f"Progress: {'~' * (text.count('~') + 1)}\nNeed: keep",
+        "action": lambda text: f"say {text.count('~')}",
+    }
+    method = vaults.train(vaults.method("evolving_brain", **replies))
+    method.asked.clear()
+    with contextlib.ExitStack() as resources:
+        served, texts = conversations.Conversations(method, {}, resources), ["A red vault."]
+        for step in range(1, 7):
+            assert served.submit(texts, seed=0).result(10).step.action == f"say {step}"
+            texts += "wait", "It stays shut."
+    assert len(served._kept) == 2 * kept
+    assert len(vaults.prompts(method, "action")) == (11 if kept else 21)
 
 
 def test_with_a_key_nothing_is_answered_without_it(smoke_run):

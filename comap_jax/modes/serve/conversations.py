@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from comap_jax.core import Agent, Decision, History, Method, Outcome, Program, RoleParams, Step
-from comap_jax.data.prompt_builder import truncate_text
+from comap_jax.data.prompt_builder import PromptBuilder, Response, truncate_text
 from comap_jax.data.tasks import seed_of
 from comap_jax.inference.service import Service
 
@@ -50,7 +50,8 @@ class Conversations:
     """A conversation is an observation, then actions and observations in turn.
 
     The agent is kept as it was at each recent step, under a digest of all that came before. So
-    episodes may begin alike, branch or repeat a request. Steps that are not kept are taken again.
+    episodes may begin alike, branch or repeat a request. Steps that are not kept are taken again,
+    since the messages hold neither an agent's thoughts nor what acting has changed in it.
     """
 
     def __init__(self, method: Method, params: RoleParams, resources: contextlib.ExitStack) -> None:
@@ -77,13 +78,12 @@ class Conversations:
         seeds.requests = last.requests if last else 0
         for t in range(known, len(observations)):
             agent, history = yield from self._observed(last, observations[t])
-            if t < len(actions):
-                decision = yield from self._repeated(agent, history, actions[t])
-            else:
-                decision = yield from agent.act(history)
+            decision = yield from agent.act(history)
+            taken = actions[t] if t < len(actions) else decision.chosen.action
+            if taken.strip() != decision.chosen.action.strip():
+                decision = Decision(_callers_own(agent.prompts, taken))
             last = _Acted(agent, history, decision, seeds.requests)
-        assert last
-        self._keep(_chained(digests[-1], texts[-1], decision.chosen.action), seeds.seed, last)
+            self._keep(_chained(digests[t], observations[t], taken), seeds.seed, last)
         # A method's own `record` would take the step for finished.
         return Answer(Agent.record(agent, decision, _outcome("")), len(history.tokens))
 
@@ -94,18 +94,6 @@ class Conversations:
         agent = last.agent.fork()
         agent.record(last.decision, _outcome(observation))
         return agent, agent.prompts.extend(last.history, last.decision.chosen.tokens, observation)
-
-    def _repeated(self, agent: Agent, history: History, action: str) -> Program[Decision]:
-        """An agent that acting changes has a `fork` of its own, and must think the step through."""
-        if type(agent).fork is not Agent.fork:
-            decision = yield from agent.act(history)
-            if decision.chosen.action.strip() == action.strip():
-                return decision
-        prompts, limit = agent.prompts, agent.prompts.settings.max_action_tokens
-        said = prompts.parse(prompts.chat.encode(truncate_text(action, limit))[:limit])
-        spelled = prompts.spell(truncate_text(action, limit))[:limit]
-        is_bare = said.action == prompts.env.command(action)
-        return Decision(said._replace(tokens=spelled) if is_bare else said)
 
     def _latest(self, digests: Sequence[bytes], seed: int) -> tuple[int, _Acted | None]:
         """Some callers change the seed with each request. One who does not gets their own agent."""
@@ -120,6 +108,15 @@ class Conversations:
             self._kept.move_to_end(key)
         while len(self._kept) > 2 * _KEPT_STEPS:
             self._kept.popitem(last=False)
+
+
+def _callers_own(prompts: PromptBuilder, action: str) -> Response:
+    """A bare command is spelled as the policy would write it. A whole reply stays as it is."""
+    limit = prompts.settings.max_action_tokens
+    text = truncate_text(action, limit)
+    said = prompts.parse(prompts.chat.encode(text)[:limit])
+    is_bare = said.action == prompts.env.command(action)
+    return said._replace(tokens=prompts.spell(text)[:limit]) if is_bare else said
 
 
 def _chained(before: bytes, observation: str, action: str) -> bytes:
