@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from comap_jax.configs import shipped, sweeps
 from comap_jax.errors import Stopped, UserError
+from comap_jax.runner import provenance
 from comap_jax.types import Flag
 from comap_jax.workdir import Workdir
 
@@ -75,6 +76,7 @@ _REQUIRED = {
 _OVERRIDE = "--config."
 
 
+@provenance.command()
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a user's mistake, and 128 plus the signal that stopped it."""
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # That PyTorch is missing.

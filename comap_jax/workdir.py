@@ -5,7 +5,6 @@ import json
 import os
 import re
 import sys
-import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -20,8 +19,6 @@ from comap_jax.storage.log import append_log
 from comap_jax.types import Record
 
 FORMAT_VERSION = 1
-IMPORTED = time.monotonic()
-"""The command line imports this module first, before JAX."""
 STAGE_NAME = re.compile(r"\w[\w.-]*")
 _CONTENTS = (
     "results.json",

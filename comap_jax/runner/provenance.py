@@ -5,20 +5,28 @@ import functools
 import importlib.metadata
 import json
 import subprocess
-import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import comap_jax
-from comap_jax import workdir
 
-_launches = [workdir.IMPORTED]
+_launches: list[float] = []
+
+
+@contextlib.contextmanager
+def command() -> Iterator[None]:
+    """Spans one command. A notebook runs several in one process, with pauses between them."""
+    _launches[:] = [time.monotonic()]
+    try:
+        yield
+    finally:
+        _launches.clear()
 
 
 def began() -> float:
     """Returns the monotonic time now. A command's first run also counts the imports before it."""
-    program = getattr(sys.modules["__main__"].__spec__, "name", None)
-    return _launches.pop() if _launches and program == "comap_jax.main" else time.monotonic()
+    return _launches.pop() if _launches else time.monotonic()
 
 
 @functools.cache
