@@ -11,8 +11,9 @@ DATA = ["array-record", "tensorflow-datasets>=4.9.10"]
 WEBSHOP = ["nltk", "rapidfuzz>=3", "regex"]
 ONNX = "onnxruntime>=1.19"
 WEBSOCKETS = "websockets>=15"
-SERVE = ["starlette", "uvicorn"]
-TESTED = [GCSFS, ONNX, SCIENCEWORLD, WEBSOCKETS, *DATA, *SERVE, *WEBSHOP]
+SERVE = ["starlette>=1.11", "uvicorn"]  # Older ones may lack its limit on a request's size.
+WANDB, MLFLOW = "wandb>=0.32", "mlflow-skinny>=3.19"
+TESTED = [GCSFS, MLFLOW, ONNX, SCIENCEWORLD, WANDB, WEBSOCKETS, *DATA, *SERVE, *WEBSHOP]
 ORACLES = ["bm25s", "gguf", "gymnasium", "openai", "peft", "tensorboard", "textarena", "torch"]
 USERS = ["ipykernel", "nbclient", "playwright"]  # They run the notebooks, and drive a browser.
 
@@ -77,8 +78,8 @@ setup(
         "webshop": WEBSHOP,
         "webshop-tagger": [*WEBSHOP, "spacy>=3.8"],
         "gcs": [GCSFS],
-        "wandb": ["wandb>=0.32"],
-        "mlflow": ["mlflow-skinny>=3.19"],
+        "wandb": [WANDB],
+        "mlflow": [MLFLOW],
         "cuda": [f"jax[cuda12]{JAX_VERSIONS}"],
         "tpu": [f"jax[tpu]{JAX_VERSIONS}"],
     },

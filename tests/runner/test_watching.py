@@ -14,7 +14,8 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 from comap_jax.core.status import Status
 from comap_jax.envs import bars
 from comap_jax.evaluation import trackers
-from comap_jax.main import main
+from comap_jax.main import main, subject_of
+from comap_jax.modes import report
 from comap_jax.training.stopwatch import Compilation, Stopwatch
 from comap_jax.workdir import Workdir
 from tests.runner.test_loop import server, train  # noqa: F401
@@ -34,6 +35,12 @@ def chat(server, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     return server
+
+
+@pytest.fixture
+def unreported(monkeypatch):
+    """Drawing the report would take most of the test's time."""
+    monkeypatch.setattr(report, "run", lambda workdir: None)
 
 
 def resumed(chat, tracker="tensorboard"):
@@ -86,9 +93,12 @@ def test_losses_go_on_through_the_stages_and_demonstrations_are_counted_apart(sm
     ]
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("unreported")
 @pytest.mark.parametrize("elsewhere", [False, True])
 def test_mlflow_has_one_run_with_each_point_once(chat, tmp_path, monkeypatch, elsewhere):
-    mlflow = pytest.importorskip("mlflow")
+    import mlflow
+
     store = tmp_path / ("store" if elsewhere else "run/trackers/mlflow/mlruns")
     if elsewhere:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", store.as_uri())
@@ -100,8 +110,10 @@ def test_mlflow_has_one_run_with_each_point_once(chat, tmp_path, monkeypatch, el
     assert "hunter2" not in str(run.data.params)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("unreported")
 def test_wandb_stays_offline_and_has_each_point_once(chat, tmp_path):
-    wandb = pytest.importorskip("wandb")
+    import wandb
     from wandb.proto.wandb_internal_pb2 import Record
 
     (tmp_path / "wandb").mkdir()
@@ -128,8 +140,9 @@ def test_a_missing_tracker_is_refused_before_anything_is_written(chat, tmp_path,
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.usefixtures("unreported")
 def test_a_tracker_that_fails_does_not_end_the_run(chat, monkeypatch, capsys):
-    monkeypatch.setattr(trackers.TensorBoard, "log", lambda *_: 1 / 0)
+    monkeypatch.setattr(trackers.tools.TensorBoard, "log", lambda *_: 1 / 0)
     assert train(chat, "run") == 0
     assert capsys.readouterr().err.count("tensorboard is given up") == 1
     assert main(["--mode=eval", "--workdir=run"]) == 0
@@ -141,6 +154,23 @@ def now(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     return clock
+
+
+@pytest.mark.usefixtures("unreported")
+def test_a_runs_clock_starts_with_its_own_command_and_misses_nothing(chat, monkeypatch, now):
+    """As in a notebook, another command and a pause come first."""
+
+    def slowly(function):
+        return lambda *given: (now.__setitem__(0, now[0] + 1), function(*given))[1]
+
+    assert main(["--mode=eval", "--workdir=run"]) == 2
+    now[0] = began = 1000.0
+    monkeypatch.setattr("comap_jax.main.subject_of", slowly(subject_of))
+    monkeypatch.setattr(Workdir, "write_results", slowly(Workdir.write_results))
+    chat.script = slowly(chat.script)
+    assert train(chat, "run") == 0
+    seconds = Workdir("run").read_times().seconds
+    assert sum(sum(each.values()) for each in seconds.values()) == now[0] - began > 20
 
 
 def test_each_second_is_counted_once(now):
