@@ -39,7 +39,7 @@ def load_agent(
     """
     from comap_jax.runner.interactive import load_agent
 
-    return load_agent(workdir, stage, overrides or {})
+    return load_agent(workdir, stage, overrides)
 
 
 def load_world_model(

@@ -10,7 +10,7 @@ import heapq
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from comap_jax.data.chat import Chat
 from comap_jax.data.episodes import Episode, Step
@@ -119,6 +119,8 @@ class WorldModel:
     """The model that writes the environment's next turn. It is greedy unless told otherwise."""
 
     prompts: PromptBuilder
+    predicts_outcomes: ClassVar[bool] = False
+    """Whether it has learned what `outcome` gives."""
 
     def predict(
         self, history: History, action: Response, temperature: float = 0, top_p: float = 1
@@ -127,6 +129,13 @@ class WorldModel:
         role, prompt = self.prompt(history, action.tokens)
         limit = self.prompts.settings.max_observation_tokens
         return (yield Generate(role, prompt, limit, temperature, top_p, purpose=IMAGINED)).tokens
+
+    def outcome(
+        self, history: History, action: Tokens, state: Tokens, confidence: float
+    ) -> Program[tuple[float | None, bool | None, bool | None]]:
+        """Returns the reward, end and success of an imagined state that is so probable."""
+        yield from ()
+        return None, None, None
 
     def prompt(self, history: History, action: Tokens) -> tuple[str, Tokens]:
         """Returns the role that predicts, and all that it reads."""
@@ -228,7 +237,7 @@ class Agent:
         return Decision((yield from self.policy.sample(history)))
 
     def fork(self) -> Self:
-        """Returns a copy that goes on by itself. Override it if `act` changes the agent."""
+        """Returns a copy that goes on by itself. Override it if `act` changes a list or dict."""
         return copy.copy(self)
 
     def record(self, decision: Decision, outcome: Outcome) -> Step:

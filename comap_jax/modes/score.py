@@ -7,11 +7,11 @@ from typing import Any
 
 import rich.console
 import rich.table
-import tqdm
 from rich.text import Text
 
 from comap_jax import storage
 from comap_jax.data.importing.observed import episodes_by_split
+from comap_jax.envs.bars import Bar
 from comap_jax.errors import UserError, explained
 from comap_jax.evaluation import foresight
 from comap_jax.evaluation.browser import excerpt
@@ -54,7 +54,7 @@ def run(
             raise UserError(f"{source} holds no step to predict.")
         process.prepare(stored.config)
         found: list[foresight.Case] = []
-        with stored.load(env) as model, tqdm.tqdm(total=len(episodes), unit=" episodes") as bar:
+        with stored.load(env) as model, Bar("scoring", len(episodes), "episodes") as bar:
             for start in range(0, len(episodes), _EPISODES_AT_ONCE):
                 some = episodes[start : start + _EPISODES_AT_ONCE]
                 found += foresight.cases(model, env, some, depth)

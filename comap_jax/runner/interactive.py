@@ -2,8 +2,6 @@
 
 import contextlib
 import copy
-import os
-from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 from comap_jax.core import (
@@ -22,7 +20,7 @@ from comap_jax.data.tasks import seed_of
 from comap_jax.errors import UserError
 from comap_jax.inference import scheduler
 from comap_jax.inference.requests import T
-from comap_jax.runner import inputs, loop, stored
+from comap_jax.runner import arguments, inputs, loop, stored
 from comap_jax.workdir import Workdir
 
 
@@ -64,6 +62,7 @@ class InteractiveAgent:
 
     def reset(self, observation: str, seed: int = 0) -> None:
         """Starts an episode from its first observation."""
+        arguments.text("observation", observation)
         self._decision, self._seed, self._calls, self._responses = None, seed, -1, {}
         agent = self._method.agent(observation)
         self._episode = agent, self._run(agent.start(observation))
@@ -96,7 +95,8 @@ class InteractiveAgent:
 
     def reflect(self, draft: str, imagined: str) -> Reflection:
         """Returns what the policy makes of a draft and a next state, before the gate."""
-        (agent, history), future = self._now(), self._prompts.encode_observation(imagined)
+        agent, history = self._now()
+        future = self._prompts.encode_observation(arguments.text("imagined", imagined))
         if not agent.reflector:
             raise UserError(f"This agent of {self._method.config.method.name} does not reflect.")
         p, refined, q, _ = self._run(
@@ -113,6 +113,7 @@ class InteractiveAgent:
     def observe(self, observation: str, action: str | None = None) -> Step:
         """Adds what the last `act`, or else `action`, led to. Returns the record of that step."""
         (agent, history), decision = self._now(), self._decision
+        arguments.text("observation", observation)
         if action is not None and not (decision and decision.chosen.action == action):
             decision = Decision(self._response(action))
         if decision is None:
@@ -132,6 +133,12 @@ class InteractiveAgent:
         """Closes the run's environment, and any connection to a server."""
         self._resources.close()
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def _now(self) -> tuple[Agent, History]:
         if self._episode is None:
             raise UserError("Call reset() with the first observation before anything else.")
@@ -142,7 +149,7 @@ class InteractiveAgent:
         return response.action
 
     def _response(self, action: str) -> Response:
-        command = self._prompts.env.command(action)
+        command = self._prompts.env.command(arguments.text("action", action))
         return self._responses.get(command) or self._prompts.encode_action(command)
 
     def _run(self, program: Program[T]) -> T:
@@ -152,10 +159,9 @@ class InteractiveAgent:
         return result
 
 
-def load_agent(
-    path: str | os.PathLike[str], stage: str | None, overrides: Mapping[str, Any]
-) -> InteractiveAgent:
-    workdir = Workdir(os.fspath(path))
+def load_agent(path: Any, stage: Any, overrides: Any) -> InteractiveAgent:
+    path, stage, overrides = arguments.source(path, stage, overrides)
+    workdir = Workdir(path)
     config, stage = stored.stored_config(workdir, overrides), workdir.chosen_stage(stage)
     resources = contextlib.ExitStack()
     with contextlib.ExitStack() as on_failure:

@@ -18,12 +18,12 @@ from comap_jax.core import (
     WorldModel,
 )
 from comap_jax.data.prompt_builder import truncate_text
-from comap_jax.errors import SURROGATE, UserError, shortened
+from comap_jax.errors import UserError, shortened
 from comap_jax.inference.imagined import Imagined
 from comap_jax.inference.requests import Reply, T
 from comap_jax.inference.service import Service
+from comap_jax.runner import arguments
 
-MAX_CHARACTERS = 2**22
 _CACHED_OPENINGS = 1024
 Query = TypeVar("Query", bound=Hashable)
 Texts = tuple[str, ...]
@@ -55,7 +55,7 @@ class InteractiveWorldModel:
         # A prompted one reads the worked examples that are nearest to the task.
         self._model = functools.lru_cache(_CACHED_OPENINGS)(functools.partial(_of_agent, method))
         model = self._model("")
-        self.predicts_outcomes: bool = getattr(model, "predicts_outcomes", False)
+        self.predicts_outcomes = model.predicts_outcomes
         """Whether predictions have `reward`, `done` and `success`."""
         self.forgets_rejected: bool = (
             self.predicts_outcomes and self.config.values["lookahead.forget_rejected"]
@@ -75,7 +75,7 @@ class InteractiveWorldModel:
         self, histories: Sequence[Sequence[str]], actions: Sequence[str]
     ) -> list[Prediction]:
         """Returns what each action is expected to lead to, after its history."""
-        plans = [(action,) for action in _texts("actions", actions)]
+        plans = [(action,) for action in arguments.texts("actions", actions)]
         pasts = _histories(histories, actions=plans)
         return [first for (first,) in self._answer(self._roll_out, pasts, plans)]
 
@@ -83,7 +83,10 @@ class InteractiveWorldModel:
         self, histories: Sequence[Sequence[str]], plans: Sequence[Sequence[str]]
     ) -> list[list[Prediction]]:
         """Returns a prediction for every action of each plan, even past a predicted end."""
-        checked = [_texts(f"plans[{i}]", plan) for i, plan in enumerate(_list("plans", plans))]
+        checked = [
+            arguments.texts(f"plans[{i}]", plan)
+            for i, plan in enumerate(arguments.sequence("plans", plans))
+        ]
         pasts = _histories(histories, plans=checked)
         return [list(steps) for steps in self._answer(self._roll_out, pasts, checked)]
 
@@ -94,7 +97,10 @@ class InteractiveWorldModel:
         observations: Sequence[str],
     ) -> list[float]:
         """Returns the log-probability, in nats, that each action leads to just that observation."""
-        actions, observations = _texts("actions", actions), _texts("observations", observations)
+        actions, observations = (
+            arguments.texts("actions", actions),
+            arguments.texts("observations", observations),
+        )
         pasts = _histories(histories, actions=actions, observations=observations)
         if not self.scores:
             raise UserError("This world model is on a server, which scores no text.")
@@ -185,9 +191,7 @@ class InteractiveWorldModel:
         whole = self._whole(text)
         if whole is not None and (whole, self._end(prompt)) != (state, reply.end):
             state, score = whole, (yield from self._force(role, prompt, whole))
-        if not self.predicts_outcomes:
-            return Prediction(text, score)
-        outcome = model.outcome(history, action, state, math.exp(score))  # type: ignore[attr-defined]
+        outcome = model.outcome(history, action, state, math.exp(score))
         return Prediction(text, score, *(yield from outcome))
 
     def _force(self, role: str, prompt: Tokens, state: Tokens) -> Program[float]:
@@ -230,7 +234,7 @@ def _of_agent(method: Method, opening: str) -> WorldModel:
     if model and model.decode(()) is not None:
         return model
     is_trained = WORLD_MODEL in method.trained_roles(method.config)
-    if is_trained and not getattr(model, "predicts_outcomes", False):  # Its agent does without it.
+    if is_trained and not (model and model.predicts_outcomes):  # Its agent does without it.
         return WorldModel(method.prompts)
     raise no_world_model(method.config.method.name)
 
@@ -239,25 +243,11 @@ def _total(reply: Reply) -> float:
     return math.fsum([*reply.log_probs, reply.stop_log_prob or 0.0])
 
 
-def _list(name: str, values: Any) -> Sequence[Any]:
-    if isinstance(values, str | bytes | bytearray) or not isinstance(values, Sequence):
-        raise UserError(f"{name} must be a list, not {type(values).__name__}.")
-    return values
-
-
-def _texts(name: str, values: Any) -> Texts:
-    for i, text in enumerate(_list(name, values)):
-        if not isinstance(text, str):
-            raise UserError(f"{name}[{i}] must be a string, not {type(text).__name__}.")
-        if len(text) > MAX_CHARACTERS:
-            raise UserError(f"{name}[{i}] has more than {MAX_CHARACTERS:,} characters.")
-        if SURROGATE.search(text):
-            raise UserError(f"{name}[{i}] is not text: it holds half of a surrogate pair.")
-    return tuple(values)
-
-
 def _histories(histories: Any, **others: Sequence[Any]) -> list[Texts]:
-    pasts = [_texts(f"histories[{i}]", x) for i, x in enumerate(_list("histories", histories))]
+    pasts = [
+        arguments.texts(f"histories[{i}]", x)
+        for i, x in enumerate(arguments.sequence("histories", histories))
+    ]
     for i, past in enumerate(pasts):
         if len(past) % 2 == 0:
             raise UserError(

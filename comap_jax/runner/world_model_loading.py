@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -10,7 +9,7 @@ from comap_jax.config import merge, method_of
 from comap_jax.core import POLICY, WORLD_MODEL, ImaginingMethod
 from comap_jax.envs import Environment
 from comap_jax.errors import UserError
-from comap_jax.runner import inputs, loop, stored, trust, wording
+from comap_jax.runner import arguments, inputs, loop, stored, trust, wording
 from comap_jax.runner.exported import Exported
 from comap_jax.runner.world_model import InteractiveWorldModel, no_world_model
 from comap_jax.schema import Config
@@ -73,14 +72,7 @@ class StoredWorldModel:
 
 
 def load_world_model(path: Any, stage: Any, overrides: Any) -> InteractiveWorldModel:
-    for name, value, kind, words in (
-        ("path", path, str | os.PathLike, "a path"),
-        ("stage", stage, str | None, "a stage's name"),
-        ("overrides", overrides, Mapping | None, "a dict of config keys"),
-    ):
-        if not isinstance(value, kind):
-            raise UserError(f"{name} must be {words}, not {type(value).__name__}.")
-    return StoredWorldModel.find(os.fspath(path), stage, overrides or {}).load()
+    return StoredWorldModel.find(*arguments.source(path, stage, overrides)).load()
 
 
 def _role(config: Config) -> str:

@@ -36,6 +36,23 @@ def test_an_unfinished_stage_cannot_be_loaded(smoke_run):
         comap_jax.load_agent(smoke_run, stage="round_9")
 
 
+def test_a_wrong_argument_is_named(smoke_run):
+    with pytest.raises(comap_jax.UserError, match="path must be"):
+        comap_jax.load_agent(None)
+    with comap_jax.load_agent(smoke_run) as agent:
+        agent.reset(OPENING)
+        before = agent.prompt()
+        for call, arguments, cause in [
+            (agent.reset, [[OPENING]], "observation must be a string"),
+            (agent.imagine, [None], "action must be a string"),
+            (agent.reflect, ["look", "\ud800"], "imagined is not text"),
+            (agent.observe, [("A room.", 0.0), "look"], "observation must be a string"),
+        ]:
+            with pytest.raises(comap_jax.UserError, match=cause):
+                call(*arguments)
+        assert agent.prompt() == before
+
+
 def test_after_the_warm_start_it_only_drafts_as_evaluation_does(smoke_run):
     """The run's gates are open, so a head that was asked would revise."""
     for stage, reflects in ("warm_start", False), ("round_1", True):

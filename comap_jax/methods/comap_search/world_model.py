@@ -100,7 +100,7 @@ class OutcomeModel(WorldModel):
     def outcome(
         self, history: History, action: Tokens, state: Tokens, confidence: float
     ) -> Program[tuple[float, bool, bool]]:
-        """Returns an imagined step's reward, end and success, read where `step` reads them."""
+        """The heads are read where `step` reads them."""
         role, prompt = self.prompt(history, action)
         prompt += self._closed(state) if confidence >= self.min_confidence else ()
         estimate = Estimate.read((yield Generate(role, prompt, 1, probe=self.heads)).probed)
