@@ -185,7 +185,7 @@ class TaskProposer(Grpo):
         if (reward := self.settings.reward) != "alignment":
             wins = {t: sum(r.episode.success for r in g) / len(g) for t, g in groups.items()}
             return {task: rewards.by_success(reward, rate) for task, rate in wins.items()}
-        untied = {t: data for t, data in solved.items() if direction and _teaches(data)}
+        untied = {t: data for t, data in solved.items() if direction is not None and _teaches(data)}
         gradients = self._gradients("alignment", policy, list(untied.values()))
         cosines = [float(rewards.cosine(gradient, direction)) for gradient in gradients]
         return dict.fromkeys(groups, 0.0) | dict(zip(untied, cosines, strict=True))
