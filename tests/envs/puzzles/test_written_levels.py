@@ -38,7 +38,10 @@ def test_no_held_out_level_is_admitted_however_it_is_turned(split):
 
 
 def test_what_is_no_level_is_refused_with_its_reason():
-    level = next(text for text in map(ENV.describe, ENV.tasks("train")[::4]) if text[0] == "_")
+    def usual(text):
+        return text[0] == "_" and "P" in text
+
+    level = next(text for text in map(ENV.describe, ENV.tasks("train")[::4]) if usual(text))
     stuck = level.replace("X", "_").replace("P", "_").replace("_", "X", 1).replace("_", "P", 1)
     for text, reason in [
         ("", "rows"),
@@ -46,7 +49,7 @@ def test_what_is_no_level_is_refused_with_its_reason():
         (level + "\n____", "rows"),
         (level.replace("P", "_"), "player"),
         (level.replace("P", "|"), "."),
-        (level.replace("X", "_"), "box"),
+        (level.replace("_", "X", 1), "box"),
         (stuck, "cannot be won"),
     ]:
         with pytest.raises(ValueError, match=reason):
