@@ -13,6 +13,7 @@ from comap_jax.configs.sweeps import (
     alfworld_study,
     plancraft_study,
     sokoban_8x8_study,
+    sokoban_imagined_study,
     sokoban_proposer_study,
     sokoban_study,
 )
@@ -29,6 +30,7 @@ _PLOTTED = (
 _STUDIES = {
     "sokoban": (sokoban_study, ["test"], "comap_search"),
     "sokoban_8x8": (sokoban_8x8_study, ["test"], "comap_search"),
+    "sokoban_imagined": (sokoban_imagined_study, ["test"], "imagined"),
     "sokoban_proposer": (sokoban_proposer_study, ["test_hard"], "task_proposer"),
     "alfworld": (alfworld_study, ["valid_seen", "valid_unseen"], "comap"),
     "alfworld_search": (alfworld_search_study, ["valid_seen", "valid_unseen"], "comap_search"),
