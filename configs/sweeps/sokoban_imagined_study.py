@@ -8,7 +8,8 @@ from typing import Any
 
 _IMITATION = {
     **{"method.name": "self_imitation", "self_imitation.rounds": 4, "self_imitation.epochs": 2},
-    **{"self_imitation.steps": 6000, "rollout.temperature": 1.5},
+    # Top-p keeps out malformed actions, which the world model has never seen and may reward.
+    **{"self_imitation.steps": 6000, "rollout.temperature": 1.5, "rollout.top_p": 0.95},
 }
 _ROWS: dict[str, dict[str, Any]] = {
     "warm_start": {"method.name": "comap_search", "self_imitation.rounds": 0},

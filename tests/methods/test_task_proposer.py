@@ -48,7 +48,7 @@ def proposer(texts, env=None, **keys):
     own = {f"task_proposer.{key}": x for key, x in ({"proposals": 3} | keys).items()}
     agent = method("task_proposer", SIZES | own, env or Written(), model=model)
     agent.harness.log = (rows := []).append
-    agent.memory["failures"], agent.rows = [["own", "goal not reached"]], rows
+    agent.memory["weaknesses"], agent.rows = [["own", "goal not reached"]], rows
     return agent
 
 
@@ -83,7 +83,7 @@ def test_refusals_and_duplicates_rank_below_every_valid_task_and_are_never_playe
     first = advantages(agent.harness.backend.fits[0])
     assert first["at 2 a"] > first.get("at 0 a", 0) > first["nonsense"]
     assert agent.memory["_written"] == ["at 2 a", "at 0 a"]
-    assert next(iter(agent.memory["pool"])) == "at 2 a"
+    assert next(iter(agent.memory["best_tasks"])) == "at 2 a"
 
     rows = [row for row in agent.rows if row["phase"] == "experience"]
     shares = [[row[f"{name}_share"] for name in ("valid", "distinct", "written")] for row in rows]
@@ -93,8 +93,8 @@ def test_refusals_and_duplicates_rank_below_every_valid_task_and_are_never_playe
 def test_weaknesses_are_those_of_the_games_own_tasks():
     agent = proposer(["at 0 a", "at 0 b", "at 0 c"], reward="hardness")
     agent.train("round_1", START)
-    assert len(agent.memory["failures"]) > 1
-    assert {kind for kind, _ in agent.memory["failures"]} == {"own"}
+    assert len(agent.memory["weaknesses"]) > 1
+    assert {kind for kind, _ in agent.memory["weaknesses"]} == {"own"}
 
 
 def test_the_tasks_that_fit_a_tag_best_are_played():
@@ -117,9 +117,9 @@ def test_alignment_is_with_held_out_tasks_that_teach_nothing_and_a_tie_scores_0(
     agent.harness.backend.gradient = gradient
     agent.train("round_1", START)
     assert len(sets[0]) == 3 * 2
-    assert agent.memory["pool"]["at 2 a"] == pytest.approx(-(0.5**0.5))
-    assert agent.memory["pool"]["at 0 a"] == 0
-    assert not any(task.startswith("tuning") for task in agent.memory["pool"])
+    assert agent.memory["best_tasks"]["at 2 a"] == pytest.approx(-(0.5**0.5))
+    assert agent.memory["best_tasks"]["at 0 a"] == 0
+    assert not any(task.startswith("tuning") for task in agent.memory["best_tasks"])
     first = advantages(agent.harness.backend.fits[0])
     assert first["at 0 a"] > first["at 2 a"] > first["nonsense"]
 
@@ -151,3 +151,15 @@ def test_a_game_that_admits_no_task_gets_selection_or_a_refusal():
     agent = method("task_proposer", {"task_proposer.source": "model"})
     with pytest.raises(UserError, match="admits no written task"):
         agent.validate(agent.config, scripted.ENV)
+
+
+@pytest.mark.parametrize("name", ["role_agent", "self_imitation"])
+def test_its_warm_start_and_another_methods_leave_each_other_a_usable_memory(name):
+    (ours := proposer(["at 2 a"], update="imitation", probes=2, lessons=2)).train(
+        "warm_start", START
+    )
+    theirs = method(name, model=lambda request: says("right"))
+    theirs.memory = dict(ours.memory)
+    theirs.train("round_1", START)
+    ours.memory = theirs.memory
+    assert ours.train("round_1", START)["policy"]

@@ -2,7 +2,9 @@
 
 import contextlib
 import io
+import json
 import math
+import shutil
 import sys
 
 import jax

@@ -1,8 +1,5 @@
 """Training inside a world model: `env.name=imagined`."""
 
-import json
-import shutil
-
 import pytest
 
 import comap_jax
@@ -15,7 +12,7 @@ from comap_jax.inference.requests import Costs
 from comap_jax.main import main
 from comap_jax.runner.world_model import Prediction
 from tests import scripted, trained
-from tests.runs import SMOKE, config_from, lines, results
+from tests.runs import SMOKE, config_from
 from tests.scripted import REJECTED, Corridor, Corridors
 
 
@@ -140,36 +137,3 @@ def test_a_loaded_model_plays_what_it_predicts(smoke_run):
         assert [game.step(a).observation for a in plan] == [p.observation for p in expected]
         with pytest.raises(UserError, match="make_env"):
             model.environment("household")
-
-
-@pytest.mark.slow
-def test_a_run_marks_what_is_imagined_pays_for_its_model_and_is_evaluated_for_real(
-    tmp_path, capsys
-):
-    source, run = tmp_path / "source", tmp_path / "run"
-    less = "env.max_steps=4", "eval.max_episodes=2", "self_imitation.rounds=1"
-    flags = [*SMOKE, *(f"--config.{s}" for s in (*less, "self_imitation.steps=16"))]
-    assert main([*flags, "--config.method.name=comap_search", f"--workdir={source}"]) == 0
-    inside = "method.name=self_imitation", "env.name=imagined", f"env.world_model={source}"
-    flags += [f"--config.{s}" for s in (*inside, f"init_from={source}/checkpoints/warm_start")]
-    assert main([*flags, f"--workdir={run}"]) == 0
-
-    ours, theirs = results(run), results(source)
-    stage, costs = ours["imagined"]["stage"], ours["costs"]
-    assert costs["training"]["env_steps"] == 0 < costs["training"]["imagined_env_steps"]
-    assert costs["evaluation"]["imagined_env_steps"] == 0 < costs["evaluation"]["env_steps"]
-    assert ours["evaluations"][-1]["real_steps"] == theirs["spent_by_stage"][stage]["env_steps"]
-    scored = {row["phase"] for row in lines(run / "metrics.jsonl") if "success_rate" in row}
-    assert scored == {"imagined_experience", "evaluation/tuning"}
-    for shown in capsys.readouterr().out, (run / "report.html").read_text():
-        assert "are imagined. Every evaluation is on the real game" in " ".join(shown.split())
-    assert main(["--mode=compare", f"--output={tmp_path}/table", str(source), str(run)]) == 0
-    assert "trained on imagined games" in " ".join(capsys.readouterr().out.split())
-
-    # A finished run needs its world model no more, and an unfinished one needs the same.
-    shutil.rmtree(source / "checkpoints")
-    assert main(["--mode=eval", f"--workdir={run}"]) == main([f"--workdir={run}"]) == 0
-    earlier = ours | {"stages": ["warm_start"], "imagined": ours["imagined"] | {"spent": {}}}
-    (run / "results.json").write_text(json.dumps(earlier))
-    assert main([f"--workdir={run}"]) == 2
-    assert "began inside another world model" in capsys.readouterr().err

@@ -92,7 +92,7 @@ class TaskProposer(Grpo):
             if data := [*itertools.chain(*solved.values()), *filter(None, written)]:
                 policy = learner.fit("policy", policy, data, loss, rl, reference)
         if settings.update == "imitation":
-            wins = list(map(Episode.from_json, self.memory.get("_wins", {}).values()))
+            wins = list(map(Episode.from_json, self.memory.get("_shortest_wins", {}).values()))
             rehearsed = h.training_tasks(settings.lessons // _REHEARSAL if best else 0)
             best |= {task: Tag.of(h.env, task) for task, _ in rehearsed}
             policy = self.imitate("policy", policy, wins, best, rl)
@@ -116,18 +116,18 @@ class TaskProposer(Grpo):
         for task, group in groups.items():
             if 0 < len(wins := [r.episode for r in group if r.episode.success]) < len(group):
                 shortest = min(wins, key=lambda episode: len(episode.steps))
-                self.memory.setdefault("_wins", {})[task] = shortest.to_json()
+                self.memory.setdefault("_shortest_wins", {})[task] = shortest.to_json()
 
     def find_tasks(
         self, iteration: int, policy: Params, count: int
     ) -> tuple[list[str], list[Sequence[Proposal]], Record]:
         """Returns the best tasks so far, new ones for recent failures, and all that was written."""
         h, settings = self.harness, self.settings
-        if self.source == "generator" or not self.memory.get("failures"):
+        if self.source == "generator" or not self.memory.get("weaknesses"):
             return [], [], {}
         rng, wanted = random.Random(h.seed("tags", iteration)), round(settings.new * count)
-        best = list(self.memory.get("pool", ()))[: round(settings.replay * count)]
-        tags = [Tag(*tag) for tag in rng.choices(self.memory["failures"], k=wanted)]
+        best = list(self.memory.get("best_tasks", ()))[: round(settings.replay * count)]
+        tags = [Tag(*tag) for tag in rng.choices(self.memory["weaknesses"], k=wanted)]
         if self.source == "selection" or not tags:
             return best + self.select(tags, rng), [], {}
 
@@ -193,14 +193,14 @@ class TaskProposer(Grpo):
     def note_failures(self, episodes: Sequence[Episode]) -> None:
         """Takes the game's own tasks alone: else the tags drift to whatever is easy to write."""
         tags = (Tag.of(self.harness.env, e.task_id, e) for e in episodes if not e.success)
-        failures = [*self.memory.get("failures", ()), *(list(tag) for tag in tags if tag.failure)]
-        self.memory["failures"] = failures[-_RECENT:]
+        failures = [*self.memory.get("weaknesses", ()), *(list(tag) for tag in tags if tag.failure)]
+        self.memory["weaknesses"] = failures[-_RECENT:]
 
     def rank(self, scores: Mapping[str, float]) -> None:
         """Keeps the tasks with the highest latest scores, and of equal ones the newer."""
-        pool = {**scores, **self.memory.get("pool", {}), **scores}
+        pool = {**scores, **self.memory.get("best_tasks", {}), **scores}
         best = sorted(pool, key=pool.__getitem__, reverse=True)[:_POOL]
-        self.memory["pool"] = {task: pool[task] for task in best}
+        self.memory["best_tasks"] = {task: pool[task] for task in best}
 
     @classmethod
     def validate(cls, config: Config, env: Environment) -> None:
