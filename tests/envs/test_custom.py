@@ -71,6 +71,23 @@ class TestASubclassOfEnvironment(Conformance):
         assert env.counts() == {}
 
 
+def test_a_game_may_admit_written_tasks_but_no_held_out_one(example):
+    code = "Switchboard.admits_tasks = True\nSwitchboard.admit = lambda self, text: ADMIT(text)\n"
+    env = edited(code + "ADMIT = lambda text: str(1 // int(text)) if len(text) < 3 else text\n")
+    assert env.admits_tasks and not example.admits_tasks
+    assert env.admit(first := env.tasks("train")[0]) == first
+    for text, kind, message in [
+        ("no", ValueError, "invalid literal"),
+        (env.tasks("tuning")[0], ValueError, "held out"),
+        ("0", UserError, "ZeroDivisionError"),
+    ]:
+        with pytest.raises(kind, match=message):
+            env.admit(text)
+    levels = make_env("comap_jax.envs.puzzles.sokoban:Sokoban")
+    written = levels.admit(levels.describe("train/0"))
+    assert levels.start(written).observation == levels.start("train/0").observation
+
+
 def test_the_demonstrations_are_wins_on_training_tasks(example):
     episodes = read_episodes(EXAMPLES / "switchboard.jsonl")
     assert len(episodes) == 16

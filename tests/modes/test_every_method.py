@@ -120,6 +120,33 @@ def play_and_load(workdir, name, capsys, monkeypatch):
         assert (prediction.done is not None) == (name == "comap_search")
 
 
+def train_inside(source, run, capsys):
+    """What is imagined is marked, the model's real steps are paid for, and evaluation is real."""
+    inside = "method.name=self_imitation", "env.name=imagined", f"env.world_model={source}"
+    inside += "self_imitation.rounds=1", f"init_from={source}/checkpoints/warm_start"
+    assert main([*FLAGS, *(f"--config.{each}" for each in inside), f"--workdir={run}"]) == 0
+
+    ours, theirs = results(run), results(source)
+    stage, costs = ours["imagined"]["stage"], ours["costs"]
+    assert costs["training"]["env_steps"] == 0 < costs["training"]["imagined_env_steps"]
+    assert costs["evaluation"]["imagined_env_steps"] == 0 < costs["evaluation"]["env_steps"]
+    assert ours["evaluations"][-1]["real_steps"] == theirs["spent_by_stage"][stage]["env_steps"]
+    scored = {row["phase"] for row in lines(run / "metrics.jsonl") if "success_rate" in row}
+    assert scored == {"imagined_experience", "evaluation/tuning"}
+    for shown in capsys.readouterr().out, (run / "report.html").read_text():
+        assert "are imagined. Every evaluation is on the real game" in " ".join(shown.split())
+    assert main(["--mode=compare", f"--output={run}.table", str(source), str(run)]) == 0
+    assert "trained on imagined games" in " ".join(capsys.readouterr().out.split())
+
+    # A finished run needs its world model no more, and an unfinished one needs the same.
+    shutil.rmtree(source / "checkpoints")
+    assert main([f"--workdir={run}"]) == 0
+    earlier = ours | {"stages": ["warm_start"], "imagined": ours["imagined"] | {"spent": {}}}
+    (run / "results.json").write_text(json.dumps(earlier))
+    assert main([f"--workdir={run}"]) == 2
+    assert "began inside another world model" in capsys.readouterr().err
+
+
 @pytest.mark.usefixtures("smoke_vocabulary")
 @pytest.mark.parametrize("name", methods.names())
 def test_a_method_is_checked_trained_played_loaded_and_exported(
@@ -143,6 +170,8 @@ def test_a_method_is_checked_trained_played_loaded_and_exported(
     others = ["world_model"] * (name in IMAGINING) + ["knowledge"] * (name == "wkm")
     assert exported == {"policy", *others}
     assert (tmp_path / "out/memory.md").exists() == (name in vaults.METHODS)
+    if name == "comap_search":
+        train_inside(run, tmp_path / "inside", capsys)
 
 
 @pytest.mark.usefixtures("smoke_vocabulary")

@@ -32,15 +32,12 @@ class Custom(Environment):
         self.name, self.theirs, self._timeout = name, theirs, timeout
         read = {part: self._read(part) for part in {*_REQUIRED, *_OPTIONAL, *_METHODS}}
         self._parts = parts = {part: read[part] for part in read if read[part] is not _MISSING}
-        for part in (
-            "facts",
-            "echo",
-            "symmetry",
-        ):  # These names may hold their own data.
+        for part in "facts", "echo", "symmetry", "diagnose":  # These names may hold their own data.
             if not callable(parts.get(part)):
                 parts.pop(part, None)
         inherits_none = getattr(parts.get("symmetry"), "__func__", None) is Environment.symmetry
         self.has_symmetry = "symmetry" in parts and not inherits_none
+        self.admits_tasks = self._read("admits_tasks") is True
         missing = ", ".join(part for part in _REQUIRED if part not in parts)
         checks.expect(not missing, f"What {name} returns", f"an object with {missing}", theirs)
         self.instruction = checks.text(f"{name}: instruction", parts["instruction"])
@@ -85,7 +82,7 @@ class Custom(Environment):
             first_started(lambda task: self._start(task).close(), tasks)
 
     def start(self, task: str) -> Game:
-        if task not in self._known:
+        if task not in self._known and not self.admits_tasks:
             raise UserError(f"Unknown task {task!r}: no split of {self.name} lists it.")
         game = self._start(task)
         return game if "fork" in game.methods else self._replayer.forkable(game, task)
@@ -126,6 +123,23 @@ class Custom(Environment):
                 return None
             raise
         return None if found is None else checks.text(f"{self.name}: type_of_task()", found)
+
+    def describe(self, task: str) -> str:
+        return checks.text(f"{self.name}: describe()", self._ask("describe", task))
+
+    def admit(self, text: str) -> str:
+        try:
+            task = checks.text(f"{self.name}: admit()", self._ask("admit", text))
+        except UserError as error:
+            if isinstance(refusal := error.__cause__, ValueError):
+                raise refusal from None
+            raise
+        if task in self._known and task not in self._tasks["train"]:
+            raise ValueError("it is held out")
+        return task
+
+    def diagnose(self, lost: Played) -> str:
+        return checks.text(f"{self.name}: diagnose()", self._ask("diagnose", lost))
 
     def progress(self, episode: Played) -> float:
         return checks.share(f"{self.name}: progress()", self._ask("progress", episode))
