@@ -155,9 +155,8 @@ def test_a_game_that_admits_no_task_gets_selection_or_a_refusal():
 
 @pytest.mark.parametrize("name", ["role_agent", "self_imitation"])
 def test_its_warm_start_and_another_methods_leave_each_other_a_usable_memory(name):
-    (
-        ours := proposer(["at 2 a"], update="imitation", reward="validity", probes=2, lessons=2)
-    ).train("warm_start", START)
+    ours = proposer(["at 2 a"], update="imitation", reward="validity", probes=2, lessons=2)
+    ours.train("warm_start", START)
     theirs = method(name, model=lambda request: says("right"))
     theirs.memory = dict(ours.memory)
     theirs.train("round_1", START)
