@@ -16,15 +16,16 @@ DEBIAN_PACKAGES = {"scienceworld": "default-jre-headless", "alfworld": "build-es
 
 
 def extras(config: Config) -> list[str]:
-    env = config.env
+    env, source = config.env, config.data.demonstrations
     needed = {
         "alfworld": env.name == "alfworld" and env.engine == "official",
-        "data": config.data.demonstrations != "expert" and _may_be_dataset(config),
+        "data": source is not None and source != "expert" and not Path(source).is_file(),
         "gym": env.name == "gym",
         "openenv": env.name == "openenv",
         "plancraft": env.name == "plancraft" and not env.data_dir,
         "scienceworld": env.name == "scienceworld",
         "webshop": env.name == "webshop" or (env.name, env.game) == ("agentgym", "webshop"),
+        **{name: name in (config.trackers or ()) for name in ("mlflow", "wandb")},
     }
     return sorted([*filter(needed.get, needed), *method_of(config).extras(config)])
 
@@ -44,7 +45,3 @@ def require_installed(names: Sequence[str]) -> None:
                 raise missing_extra("The run", extra)
     if "scienceworld" in names and not shutil.which("java"):
         raise UserError("ScienceWorld needs Java, and there is no `java` on the PATH.")
-
-
-def _may_be_dataset(config: Config) -> bool:
-    return not Path(config.data.demonstrations).is_file()

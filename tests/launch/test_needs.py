@@ -59,6 +59,7 @@ def ask(capsys, monkeypatch, tmp_path):
         (["env.name=toolbench", "env.judge_url=http://judge.test/v1"], None),
         (["method.name=proplay", "proplay.embedder=some/model"], ["proplay"]),
         (["data.demonstrations=run"], ["data"]),
+        (["method.name=grpo", "data.demonstrations=none", "trackers=wandb"], ["wandb"]),
         (["method.name=react", "model.url=http://model.test/v1"], None),
     ],
 )
