@@ -100,7 +100,8 @@ def model(text):
             return f"{kind(text)}: passwords\nWhen: anything is locked\n- find its word"
         case "compose" if colour in stated:
             steps = ["[[approach]]"] * ("Atomic: approach" in text) + [rule(colour, stated[colour])]
-            return skill("Skill", f"composed {colour}", *steps)
+            task = re.findall(r"\w+ number \d", text)[-1]  # So that it shows wherever it is kept.
+            return skill("Skill", f"composed {colour}", *steps, f"mind {task}")
         case "notes":
             return "Progress: none yet\nNeed: new"
         case "merge":

@@ -4,6 +4,7 @@ import ast
 import copy
 import inspect
 import json
+import re
 import sys
 
 import markdown_it
@@ -25,6 +26,13 @@ VARIANTS = {
     "tree": ("harness_search", {"harness_search.tree": True}),
 }
 WRITING = "draft", "edit", "reflect", "log", "skill", "atomic", "abstract", "trap", "plan", "domain"
+SHORT = {"context_length": 128, "max_action_tokens": 8, "max_observation_tokens": 16}
+SHORT["max_reflection_tokens"] = 8
+
+
+def long_vault(task):
+    (game := vaults.Vault(task)).observation += "\n" + " so" * 200
+    return game
 
 
 @pytest.fixture(params=VARIANTS)
@@ -63,12 +71,13 @@ def test_the_rules_are_learned_on_train_and_evaluation_changes_nothing(make):
 
 
 def test_no_evaluated_task_reaches_the_writer(make):
-    built = make()
+    built, in_training = make(), ""
     for stage in built.stages(built.config):
-        evaluate(train(built, [stage]))
-    written = " ".join(prompts(built, *WRITING))
-    assert "train number" in written and "test number" in " ".join(built.asked)
-    assert "test number" not in written and "tuning number" not in written
+        in_training += " ".join(train(built, [stage]).asked)
+        evaluate(built)
+        assert "test number" in built.asked[-1]
+        built.asked.clear()
+    assert set(re.findall(r"(\w+) number \d", in_training)) == {"train"}
 
 
 def test_a_writer_that_is_shown_no_episodes_gains_nothing(make, monkeypatch):
@@ -100,19 +109,25 @@ def test_training_samples_as_rollouts_do(make):
     assert {request.temperature for request in built.harness.backend.requests} == {0.3}
 
 
-@pytest.mark.parametrize("advice", [40, 700])
-def test_every_prompt_fits_the_room_that_was_asked_for(make, advice):
-    """The scripted engine refuses a longer one. The writer pads each rule."""
-
-    def wordy(text):
-        return vaults.model(text).replace(" at the", " so" * (advice // 3) + " at the")
-
-    limits = {"context_length": 128, "max_action_tokens": 8, "max_observation_tokens": 16}
-    settings = {"prompt": limits | {"max_reflection_tokens": 8}, "skills.advice_tokens": advice}
-    replies = dict.fromkeys(WRITING, wordy) | {"notes": "so " * 180 + "\nNeed: new"}
-    built = make(settings | {"skills.reading_tokens": 600, "skills.reply_tokens": 600}, **replies)
+def test_every_question_fits_the_room_that_was_asked_for(make):
+    """The scripted engine refuses a longer one."""
+    built = make({"prompt": SHORT, "skills": {"advice_tokens": 40, "reading_tokens": 600}})
     built.harness.extra_context = built.extra_context_tokens()  # Without the rounding up.
     assert evaluate(train(built))["writer_replies"]
+
+
+def test_the_longest_step_fits_the_room_that_was_asked_for(make, monkeypatch):
+    """The history, the advice and each reply are as long as they may be."""
+    notes, memory = "Need: new\n" + " so" * 188, train(make()).memory
+    limits = {"advice_tokens": 300, "reading_tokens": 1, "reply_tokens": 200}
+    settings = {"prompt": SHORT | {"markov": True, "cut": True}, "skills": limits}
+    built = make(settings, notes=notes, **dict.fromkeys(("merge", "think", "action"), " so" * 999))
+    built.memory = memory | {"lines": ["think = true", "review = true", " so" * 999]}
+    built.spelled = lambda skills, *_: " so" * 300 * any(skills)
+    built.harness.extra_context = built.extra_context_tokens()
+    monkeypatch.setattr(vaults.Vaults, "start", lambda _, task: long_vault(task))
+    evaluate(built)
+    assert max(len(request.prompt) for request in built.harness.backend.requests) > 400
 
 
 @pytest.mark.parametrize("name", ["evolving_brain", "harness_search"])
@@ -129,7 +144,8 @@ def test_what_a_model_wrote_stays_text_in_the_markdown(make):
     hostile = "``` <script>x()</script> ![a](b) [c](d) ````` # {x}"
 
     def writes(text):
-        return vaults.model(text).replace(" at the", f" {hostile} at the")
+        closing = vaults.model(text).replace("add:", "add: ````````\nadd:")
+        return closing.replace(" at the", f" {hostile} at the")
 
     document = train(make(**dict.fromkeys(WRITING, writes))).document()
     tokens = markdown_it.MarkdownIt().parse(document)
