@@ -194,7 +194,7 @@ def test_a_game_with_no_expert_goes_through_every_mode(tmp_path, monkeypatch, ca
     assert "round_1: No episode was won" in (tmp_path / "run/report.html").read_text()
 
 
-@pytest.mark.parametrize("name", [*prompted.METHODS, *vaults.METHODS])
+@pytest.mark.parametrize("name", [*prompted.METHODS, "evolving_brain", "harness_search"])
 def test_a_method_is_checked_played_and_loaded_on_a_server(name, tmp_path, capsys, monkeypatch):
     with ScriptedChat(["look"]) as server:
         served = f"method.name={name}", "model.name=scripted", f"model.url={server.url}"

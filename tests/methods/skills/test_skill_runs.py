@@ -41,6 +41,8 @@ def memories(workdir):
 @pytest.fixture
 def servers(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    # Each phase makes a client, which would spend most of its time on unused certificates.
+    monkeypatch.setattr("ssl.SSLContext.load_verify_locations", lambda *_, **__: None)
     with ScriptedChat(vaults.served) as player, ScriptedChat(writes, model="strong") as writer:
         yield player, writer
 
