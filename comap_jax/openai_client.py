@@ -104,7 +104,7 @@ def request_options(text: str | None, key: str) -> dict[str, Any]:
 class ChatServer:
     """One model on one server. Any number of threads may share it.
 
-    `url` is what precedes `/chat/completions`. The key, if one is needed, is `$OPENAI_API_KEY`.
+    `url` is what precedes `/chat/completions`. The key, if one is needed, is in `key_variable`.
     `options` are laid over each request, and one that is None leaves its field out.
     """
 
@@ -116,13 +116,14 @@ class ChatServer:
         timeout: float = 120.0,
         retries: int = 5,
         options: Mapping[str, Any] | None = None,
+        key_variable: str = KEY_VARIABLE,
     ) -> None:
         self.url, self.model, self.options = checked_url(url), model, dict(options or {})
         if not model:
             raise UserError(f"Name the model to ask for at {url}.")
-        self._key = os.environ.get(KEY_VARIABLE, "").strip()
+        self._key, self._variable = os.environ.get(key_variable, "").strip(), key_variable
         if not (self._key.isascii() and self._key.isprintable()):
-            raise UserError(f"${KEY_VARIABLE} holds characters that no key has.")
+            raise UserError(f"${key_variable} holds characters that no key has.")
         headers = {"Authorization": f"Bearer {self._key or 'none'}"}
         self._endpoint = Endpoint(f"{url.rstrip('/')}/chat/completions", timeout, retries, headers)
         self._counts = collections.Counter(replies=0, prompt_tokens=0, completion_tokens=0)
@@ -176,7 +177,7 @@ class ChatServer:
             return
         if status in (401, 403):  # Its text often shows a part of the key.
             cause = "refuses the key in" if self._key else "needs a key in"
-            raise UserError(f"{self.url} {cause} ${KEY_VARIABLE} (HTTP {status}).")
+            raise UserError(f"{self.url} {cause} ${self._variable} (HTTP {status}).")
         said = f"HTTP {status}: {self._quote(response.content)}"
         if status in (404, 405) or _NO_MODEL.search(response.content):
             raise UserError(

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -15,6 +16,7 @@ from comap_jax.inference.replicas import Replicas, most_that_fit
 from comap_jax.inference.requests import Costs
 from comap_jax.inference.server import Habits, ServedModel, ServerEngine
 from comap_jax.model.transformer import Transformer
+from comap_jax.openai_client import KEY_VARIABLE
 from comap_jax.schema import ModelConfig
 from comap_jax.training.mesh import device_memory, replica_meshes, reshard_for_rollout
 from comap_jax.training.trainer import Trainer
@@ -90,24 +92,28 @@ class ServerBackend:
     max_positions = sys.maxsize
     trainer: Any = None
 
-    def __init__(self, settings: ModelConfig) -> None:
+    def __init__(
+        self,
+        settings: ModelConfig,
+        options_key: str = "model.options",
+        key_variable: str = KEY_VARIABLE,
+    ) -> None:
         self.chat: Chat = PlainChat()
-        self._settings = settings
-        self._habits = Habits()
+        self._open = functools.partial(
+            ServedModel, settings, habits=Habits(), key=options_key, key_variable=key_variable
+        )
 
     def replicas(self, params: RoleParams, sizes: Capacity) -> int:
         return 1
 
-    def greet(self, max_tokens: int, options_key: str = "model.options") -> None:
+    def greet(self, max_tokens: int) -> None:
         """Fails now if no request could succeed. What it finds out is not asked again."""
-        with contextlib.closing(
-            ServedModel(self._settings, None, self._habits, options_key)
-        ) as model:
+        with contextlib.closing(self._open()) as model:
             model.greet(max_tokens)
 
     @contextlib.contextmanager
     def engines(
         self, params: RoleParams, sizes: Capacity, replies: storage.Location | None, alone: bool
     ) -> Iterator[Any]:
-        with contextlib.closing(ServedModel(self._settings, replies, self._habits)) as model:
+        with contextlib.closing(self._open(replies)) as model:
             yield lambda costs: ServerEngine(model, sizes, costs)

@@ -18,6 +18,7 @@ from comap_jax.errors import EnvFault, UserError, check_version
 from comap_jax.inference.requests import Costs, Generate, Reply
 from comap_jax.openai_client import (
     GREETING,
+    KEY_VARIABLE,
     ChatServer,
     Completion,
     Messages,
@@ -63,6 +64,7 @@ class ServedModel:
         folder: storage.Location | None = None,
         habits: Habits | None = None,
         key: str = "model.options",
+        key_variable: str = KEY_VARIABLE,
     ) -> None:
         self._server = ChatServer(
             settings.url or "",
@@ -70,6 +72,7 @@ class ServedModel:
             timeout=settings.timeout,
             retries=settings.retries,
             options=request_options(settings.options, key),
+            key_variable=key_variable,
         )
         self._folder, self._key, self._lock = folder, key, threading.Lock()
         self._habits = habits or Habits()

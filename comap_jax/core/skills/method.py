@@ -2,10 +2,8 @@
 
 import abc
 import dataclasses
-import os
 import random
 import re
-import urllib.parse
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -23,7 +21,7 @@ from comap_jax.envs.base import Environment
 from comap_jax.errors import UserError
 from comap_jax.evaluation import metrics
 from comap_jax.inference.requests import Costs, Generate, Program
-from comap_jax.openai_client import KEY_VARIABLE, checked_url, request_options
+from comap_jax.openai_client import checked_url, request_options
 from comap_jax.schema import Config, PositiveInt, Runtime, Section, Text
 from comap_jax.types import Record, RoleParams
 
@@ -31,7 +29,7 @@ START = "start"
 UNREADABLE = "unreadable"
 """In a step's `info`: whether a reply that the agent wrote for itself could not be read."""
 _ADVICE, _GAP = "Advice from other tasks:\n", "\n\n"
-_OPTIONS = "skills.writer_options"
+_OPTIONS, _KEY_VARIABLE = "skills.writer_options", "COMAP_WRITER_KEY"
 _ALL_UNREADABLE = (
     "No reply of the writer could be read. Raise skills.reply_tokens if they were cut, or name a "
     "stronger skills.writer_model."
@@ -49,7 +47,6 @@ class SkillsConfig(Section):
     writer_url: Runtime[Text | None] = None  #: A chat server that writes; else the player does
     writer_model: Text | None = None  #: The writer's model
     writer_options: Text | None = None  #: The writer's `model.options`
-    share_key: Runtime[bool] = False  #: Let the writer and the run's other servers get one key
 
     def __post_init__(self) -> None:
         if bool(self.writer_url) != bool(self.writer_model):
@@ -72,14 +69,14 @@ class SkillMethod(FewShotMethod):
         self._params: RoleParams = {}
         if s.writer_url:
             own = {"url": s.writer_url, "name": s.writer_model, "options": s.writer_options}
-            self._writer = ServerBackend(msgspec.structs.replace(self.config.model, **own))
+            settings = msgspec.structs.replace(self.config.model, **own)
+            self._writer = ServerBackend(settings, _OPTIONS, _KEY_VARIABLE)
 
     @classmethod
     def validate(cls, config: Config, env: Environment) -> None:
         if not env.tasks("train"):
             raise UserError(f"{config.method.name} learns on `train`, which has no tasks.")
         env.check("train")
-        _check_key(config)
 
     @classmethod
     def privileges(cls, config: Config) -> list[str]:
@@ -128,7 +125,7 @@ class SkillMethod(FewShotMethod):
 
     def _start(self) -> None:
         if self._writer:
-            self._writer.greet(self.config.skills.reply_tokens, _OPTIONS)
+            self._writer.greet(self.config.skills.reply_tokens)
         self.prompting(self._params)
         counts = "replies", "unreadable", "prompt_tokens", "generated_tokens"
         self.memory |= {"writer": dict.fromkeys(counts, 0), **self.first_memory()}
@@ -228,16 +225,3 @@ class SkillMethod(FewShotMethod):
             fence = "`" + max(["``", *re.findall("`+", text)], key=len)
             parts += [f"## {title}", f"{fence}\n{text}\n{fence}"] if text else []
         return "\n\n".join(parts) + "\n"
-
-
-def _check_key(config: Config) -> None:
-    """All chat servers are sent the same key, which belongs to at most one of two strangers."""
-    s = config.skills
-    if s.share_key or not (s.writer_url and os.environ.get(KEY_VARIABLE, "").strip()):
-        return
-    for url in filter(None, (config.model.url, config.env.simulator_url, config.env.judge_url)):
-        if urllib.parse.urlsplit(url)[:2] != urllib.parse.urlsplit(s.writer_url)[:2]:
-            raise UserError(
-                f"Both {url} and {s.writer_url} would be sent ${KEY_VARIABLE}. Unset it, or allow "
-                "that with --config.skills.share_key=true."
-            )

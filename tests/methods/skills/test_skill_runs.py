@@ -40,7 +40,6 @@ def memories(workdir):
 
 @pytest.fixture
 def servers(monkeypatch):
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     # Each phase makes a client, which would spend most of its time on unused certificates.
     monkeypatch.setattr("ssl.SSLContext.load_verify_locations", lambda *_, **__: None)
     with ScriptedChat(vaults.served) as player, ScriptedChat(writes, model="strong") as writer:
@@ -125,16 +124,16 @@ def test_a_run_that_breaks_in_every_phase_ends_with_the_same_memory(
         assert gains.own_gain(lines(tmp_path / run / "metrics.jsonl"))[0] == own_gain
 
 
-def test_two_servers_get_one_key_only_if_the_user_asks(servers, tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("OPENAI_API_KEY", "secret")
-    (player, writer), command = servers, flags("skill_adam", tmp_path, *servers)
-    assert main(command) == 2 and not player.requests + writer.requests
-    assert "--config.skills.share_key=true" in capsys.readouterr().err
-    # The writer's greeting fails on its model, so nothing is played.
-    assert main([*command, "--config.skills.share_key=true", "--config.skills.writer_model=x"]) == 2
-    assert [r.headers["authorization"] for r in writer.requests] == ["Bearer secret"]
-    assert main(flags("skill_adam", tmp_path / "one", player, player)) == 2
-    assert "does not serve 'strong'" in capsys.readouterr().err
+def test_each_server_gets_only_its_own_key(servers, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("comap_jax.modes.report.run", lambda _: None)
+    monkeypatch.setenv("OPENAI_API_KEY", "mine")
+    monkeypatch.delenv("COMAP_WRITER_KEY", raising=False)
+    servers[1].key, command = "theirs", flags("skill_pyramid", tmp_path, *servers)
+    assert main(command) == 2 and "needs a key in $COMAP_WRITER_KEY" in capsys.readouterr().err
+    monkeypatch.setenv("COMAP_WRITER_KEY", "theirs")
+    assert main(command) == 0
+    sent = [{r.headers["authorization"] for r in server.requests} for server in servers]
+    assert sent == [{"Bearer mine"}, {"Bearer none", "Bearer theirs"}]
 
 
 def test_a_wrong_writer_is_named_before_any_task_is_played(servers, tmp_path, capsys):
