@@ -12,6 +12,22 @@ import pytest
 from tests.runs import results
 
 COLABS = Path(__file__).parents[2] / "colabs"
+SMALL_SOKOBAN = """
+from comap_jax.configs import sokoban_quickstart
+
+def get_config():
+    config = sokoban_quickstart.get_config()
+    config.model.name = "scratch-micro"
+    config.data.episodes = config.warm_start.rollouts = config.env.max_steps = 2
+    config.warm_start.policy.epochs = config.warm_start.world_model.epochs = 1
+    config.self_imitation.rounds = 0
+    config.optimizer.name = "adamw"
+    config.lookahead.budget = 3
+    config.train.update(rows=1, row_length=128, fill_rows=False)
+    config.rollout.update(slots=1, rows=1)  # Few shapes to compile.
+    config.eval.update(max_episodes=1, held_out_episodes=1)
+    return config
+"""
 SMALL_QWEN3 = """
 from comap_jax.configs import household_qwen3_small
 
@@ -46,7 +62,7 @@ def execute(name, folder, variables=(), **settings):
 def test_a_notebook_is_clean_and_uses_only_the_public_surface(path):
     nbformat.validate(notebook := nbformat.read(path, as_version=4))
     code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
-    public = {"main", "make_env", "load_agent", "load_model"}
+    public = {"main", "make_env", "load_agent", "load_model", "load_world_model"}
     assert set(re.findall(r"comap_jax\.(\w+)", code)) <= public
     assert "from comap_jax" not in code and "://" not in code
     assert code.count("REPOSITORY = ") == code.count("git+{REPOSITORY}") == 1
@@ -60,11 +76,16 @@ def test_train_and_watch_installs_from_the_repository(tmp_path, repository):
     variables = {"PIP_PREFIX": str(tmp_path), "PYTHONPATH": str(site)}
     variables |= {"PIP_NO_DEPS": "1", "PIP_IGNORE_INSTALLED": "1"}  # Ours stays as it is.
     address = f"file://localhost{repository}"
-    settings = {"REPOSITORY": address, "CONFIG": "smoke", "WORKDIR": "my runs/é"}
+    variables |= {"JAX_NUM_CPU_DEVICES": "1"}
+    (tmp_path / "small.py").write_text(SMALL_SOKOBAN)
+    settings = {"REPOSITORY": address, "CONFIG": "small.py", "WORKDIR": "my runs/é"}
     printed, kinds = execute("1_train_and_watch", tmp_path, variables, **settings)
     assert (site / "comap_jax/main.py").exists()
-    assert results(tmp_path / "my runs/é")["stages"][-1] == "round_2"
-    assert "Task valid_unseen/3" in printed and "real:     That does not work." in printed
+    assert results(tmp_path / "my runs/é")["env"] == "sokoban"
+    assert "Task test/0" in printed and re.search(
+        r"tree.* [-*] \S+ \((value|wins|loses|rej)", printed
+    )
+    assert printed.count("ly imagined:") == 4 and " won " in printed
     assert "text/html" in kinds
 
 
