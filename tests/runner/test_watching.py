@@ -201,6 +201,23 @@ def test_the_time_left_follows_earlier_rounds_without_their_compilation():
     seconds["round_1"] |= {"policy": 18.0, "tuning/episodes": 2.0}
     seconds["round_2"] = {"policy": 5.0}
     assert status.outlook("round_2", seconds, 1) == "stage 3 of 4, about 41.0 s left"
+    seconds["round_3"] = {"policy": 1.0, "test/episodes": 1.0}
+    assert status.outlook("round_3", seconds, 2) == "stage 4 of 4, over 2.0 s left"
+    assert status.outlook("round_3", seconds, 0) == "stage 4 of 4"
+
+
+def test_a_lower_bound_holds_no_guess(now, capsys):
+    """Neither from a batch's first episode, nor for the last evaluation."""
+    status = Status(Stopwatch({"a": {"tuning/episodes": 50.0}}), ["a", "b"], last_evaluation=3)
+    status.stopwatch.begin("b")
+    with status.phase("b", "nothing", 0, "episodes"):
+        pass
+    with status.phase("b", "rollouts", 100, "episodes") as bar:
+        for count in 1, 49:
+            now[0] += 40
+            bar.update(count)
+        lines = capsys.readouterr().err.splitlines()
+    assert [line.partition("stage 2 of 2")[2] for line in lines] == ["", "", ", over 80.0 s left"]
 
 
 def test_a_log_gets_lines_at_a_bounded_rate_and_a_terminal_a_bar(now, capsys, monkeypatch):

@@ -82,9 +82,8 @@ def test_train_and_watch_installs_from_the_repository(tmp_path, repository):
     printed, kinds = execute("1_train_and_watch", tmp_path, variables, **settings)
     assert (site / "comap_jax/main.py").exists()
     assert results(tmp_path / "my runs/é")["env"] == "sokoban"
-    assert "Task test/0" in printed and re.search(
-        r"tree.* [-*] \S+ \((value|wins|loses|rej)", printed
-    )
+    assert "Task test/0" in printed
+    assert re.search(r"tree.*[-*] .*\((value|wins|loses|rejected)", printed)
     assert printed.count("ly imagined:") == 4 and " won " in printed
     assert "text/html" in kinds
 
