@@ -15,6 +15,7 @@ from comap_jax.runner import build, provenance, stored
 from comap_jax.runner.clock import RunClock
 from comap_jax.runner.recorder import Imagination, RunRecorder
 from comap_jax.runner.stored import Origin
+from comap_jax.runner.wording import Wording
 from comap_jax.schema import Config
 from comap_jax.training import checkpoints, hosts, stopping
 from comap_jax.types import Record, RoleParams, nest
@@ -58,7 +59,8 @@ def train(
     stopping.stop_if_asked()  # Every host has read the workdir before the primary writes to it.
     if hosts.is_primary():
         sources = {"model_revision": revision, "fingerprints": fingerprints}
-        _write_manifest(workdir, config, sources | {"plan": msgspec.to_builtins(plan)})
+        known = msgspec.to_builtins({"plan": plan, "wording": Wording.of(env)})
+        _write_manifest(workdir, config, sources | known)
         workdir.forget_unfinished()
         if not finished and tokenizer is not None:
             workdir.save_tokenizer(tokenizer)

@@ -3,9 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
-import heapq
-import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,20 +11,18 @@ import msgspec
 from comap_jax import storage
 from comap_jax.core.harness import Progress
 from comap_jax.core.method import Method
-from comap_jax.core.watching import SAMPLE_SIZE
 from comap_jax.data.demonstrations import demonstrate_all
 from comap_jax.data.episodes import Episode
 from comap_jax.data.importing.admission import admit
 from comap_jax.data.tasks import fixed_subset, seed_of, tasks_hash
 from comap_jax.envs import Environment
-from comap_jax.errors import shortened
-from comap_jax.evaluation import browser, metrics, trackers
+from comap_jax.evaluation import metrics, trackers
 from comap_jax.evaluation.comparison import intervals
-from comap_jax.evaluation.settings import public_settings
 from comap_jax.inference.requests import Costs
 from comap_jax.migrations import METRICS_VERSION
 from comap_jax.runner.inputs import admission
 from comap_jax.runner.stored import Origin
+from comap_jax.runner.watching import TrainingSample, watching
 from comap_jax.storage import folders
 from comap_jax.training import checkpoints, hosts, stopping
 from comap_jax.types import Record, RoleParams
@@ -73,7 +68,6 @@ class RunRecorder:
         }
         self._costs = {use: Costs(**spent) for use, spent in self._results["costs"].items()}
         self._curves: list[trackers.Curves] = []
-        self._samples: list[tuple[float, Episode]] = []
 
     def begin(
         self, params: RoleParams, origin: Origin | None, imagination: Imagination | None
@@ -104,41 +98,22 @@ class RunRecorder:
 
     @contextlib.contextmanager
     def tracking(self, started: str) -> Iterator[None]:
-        """Opens the trackers, and takes up the counts where the finished stages have left them."""
-        h, config, workdir = self._harness, self._config, self._workdir
-        shown = sum(len(episode.steps) for episode in h.demonstrations)
-        self._results.setdefault("demonstration_steps", shown)
-        h.status.stages = stages = self._method.stages(config)
-        h.status.last_evaluation = self._last_evaluation(stages)
-        with contextlib.ExitStack() as stack:
-            if hosts.is_primary():
-                rows = workdir.read_metrics()
-                h.status.updates = max((row.get(trackers.UPDATES, 0) for row in rows), default=0)
-                # The id follows from the path, so that no stored run can write into another's.
-                run = trackers.TrackedRun(
-                    hashlib.sha256(
-                        ascii((started, str(storage.absolute(workdir.path)))).encode()
-                    ).hexdigest()[:16],
-                    f"{config.method.name} on {config.env.name}, seed {config.seed}",
-                    public_settings(workdir.read_manifest()) | {"demonstration_steps": shown},
-                )
-                self._curves = [
-                    stack.enter_context(trackers.tracking(name, run, workdir))
-                    for name in config.trackers or ()
-                ]
+        """Sends the metrics to the trackers too."""
+        shown = sum(len(episode.steps) for episode in self._harness.demonstrations)
+        shown = self._results.setdefault("demonstration_steps", shown)
+        with watching(self._method, self._workdir, started, shown) as self._curves:
             yield
 
     def start(self, stage: str) -> None:
         """Begins a stage. Its metrics go to `metrics.jsonl` and to the trackers."""
-        h, rng = self._harness, random.Random(seed_of(self._config.seed, stage, "samples"))
+        h, self._sample = (
+            self._harness,
+            TrainingSample(seed_of(self._config.seed, stage, "samples")),
+        )
         h.stage, h.costs = stage, self._costs["training"]
         h.progress = Progress(self._workdir.progress / stage / "training")
         h.warnings.clear()
         h.status.stopwatch.begin(stage)
-
-        def sample(episodes: Sequence[Episode]) -> None:
-            drawn = [*self._samples, *((rng.random(), episode) for episode in episodes)]
-            self._samples = heapq.nsmallest(SAMPLE_SIZE, drawn, key=lambda pair: pair[0])
 
         def log(row: Record) -> None:
             steps = self._spent().env_steps - self._results["demonstration_steps"]
@@ -149,7 +124,7 @@ class RunRecorder:
             for curves in self._curves:
                 curves.add(row)
 
-        h.sample, self._samples = sample, []
+        h.sample = self._sample.offer
         if hosts.is_primary():
             h.log = log
 
@@ -164,8 +139,7 @@ class RunRecorder:
                 checkpoints.save(self._workdir.checkpoint(stage), params)
             if self._method.memory and hosts.is_primary():
                 self._workdir.write_memory(stage, self._method.memory, self._method.document())
-            if self._samples and hosts.is_primary():
-                kept = (self._as_sample(episode) for _, episode in self._samples)
+            if (kept := self._sample.records()) and hosts.is_primary():
                 self._workdir.write_lines(self._workdir.samples(stage), kept)
         self._results.setdefault("spent_by_stage", {})[stage] = dataclasses.asdict(self._spent())
         if self._harness.warnings:
@@ -253,26 +227,6 @@ class RunRecorder:
         for use in self._costs.keys() - {"evaluation"}:
             spent.add(self._costs[use])
         return spent
-
-    def _last_evaluation(self, stages: Sequence[str]) -> float:
-        def size(split: str) -> int:
-            count = len(self._harness.env.tasks(split))
-            return min(count, self._config.eval.episodes_of(split) or count)
-
-        first, last = (self._method.evaluated_splits(self._config, stages[i]) for i in (0, -1))
-        if "tuning" not in first:
-            return 0.0
-        return sum(size(split) for split in last if split not in first) / max(size("tuning"), 1)
-
-    def _as_sample(self, episode: Episode) -> Record:
-        """Long texts lose their middles."""
-
-        def cut(record: Record) -> Record:
-            long = {k: x for k, x in record.items() if isinstance(x, str)}
-            return record | {k: shortened(x, browser.MAX_CHARACTERS) for k, x in long.items()}
-
-        record = cut(episode.to_json())
-        return record | {"steps": list(map(cut, record["steps"]))}
 
     def _name_best(self, restore: Restore) -> None:
         """It takes two stages that played `tuning`. A tie goes to the later one."""

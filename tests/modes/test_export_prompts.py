@@ -17,7 +17,6 @@ import comap_jax
 from benchmarks.speed.peers import gguf_file
 from comap_jax.data.chat import Chat
 from comap_jax.model import scratch
-from comap_jax.runner import wording
 from comap_jax.workdir import Workdir
 from tests import llama_server
 from tests.checkpoints import save_random_qwen3
@@ -112,15 +111,15 @@ def test_a_run_whose_game_is_not_here_is_exported_with_what_it_has_stored(
     smoke_run, tmp_path, capsys
 ):
     run = Workdir(shutil.copytree(smoke_run, tmp_path / "run"))
-    manifest = {key: x for key, x in run.read_manifest().items() if key != "wording"}
+    stored = (manifest := run.read_manifest()).pop("wording")
     manifest["config"]["env"]["name"] = "absent_game:Env"
     run.write_manifest(manifest)
     assert run_export(run.path, tmp_path / "a") == 0
     assert "lacks the instruction" in capsys.readouterr().err
     assert guide(tmp_path / "a/policy")["system"] is None
 
-    stored = {"instruction": wording.Wording.of(ENV).instruction, "condenses": False}
-    run.write_manifest(manifest | {"wording": stored})
+    assert stored == {"instruction": ENV.instruction, "condenses": True}
+    run.write_manifest(manifest | {"wording": stored | {"condenses": False}})
     assert run_export(run.path, tmp_path / "b") == 0
     assert "warning" not in capsys.readouterr().err
     assert guide(tmp_path / "b/policy")["example"]
