@@ -106,10 +106,8 @@ class RunRecorder:
 
     def start(self, stage: str) -> None:
         """Begins a stage. Its metrics go to `metrics.jsonl` and to the trackers."""
-        h, self._sample = (
-            self._harness,
-            TrainingSample(seed_of(self._config.seed, stage, "samples")),
-        )
+        h = self._harness
+        self._sample = TrainingSample(seed_of(self._config.seed, stage, "samples"))
         h.stage, h.costs = stage, self._costs["training"]
         h.progress = Progress(self._workdir.progress / stage / "training")
         h.warnings.clear()

@@ -396,7 +396,9 @@ def test_learning_curves_are_means_over_seeds_against_real_steps(tmp_path):
     assert sorted(ends) == pytest.approx(stats.ttest_1samp([50, 60, 70], 0).confidence_interval())
 
 
-def test_stored_records_are_rows_whose_names_stay_text(tmp_path, refusal):
+def test_stored_records_are_rows_whose_names_stay_text(tmp_path, refusal, monkeypatch):
+    for other in "_success", "_differences", "_costs":
+        monkeypatch.setattr(plots, other, lambda comparison: None)
     name = "=_$\\frac$ <b>&%#"
     row = shutil.copytree(RESULTS / "comap_search", tmp_path / "study" / name)
     assert main(["--mode=compare", str(row.parent), f"--output={tmp_path / 'out'}"]) == 0

@@ -60,7 +60,8 @@ class Prompting:
     """A run whose environment cannot be had is still exported, with as much as is known."""
 
     def __init__(self, config: Config, workdir: Workdir, chat: Chat, arch: Architecture) -> None:
-        self._config, self._max_history = config, None
+        self._config = config
+        self._max_history: int | None = None
         self.wording: wording.Wording | None = None
         self.system: str | None = None
         self._examples: tuple[Record | None, Record | None] = None, None
