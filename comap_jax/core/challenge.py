@@ -3,6 +3,8 @@
 The rule for replacing a learned judge is the Red Queen Gödel Machine's (arXiv 2606.26294).
 """
 
+from collections.abc import Callable
+
 import scipy.stats
 
 from comap_jax.core.agent import POLICY, WORLD_MODEL, WorldModel
@@ -27,14 +29,19 @@ def lower_bound(right: int, wrong: int) -> float:
     return float(scipy.stats.beta.ppf(_QUANTILE, 1 + right, 1 + wrong))
 
 
-def challenger_wins(method: Method, params: RoleParams, challenger: Params) -> bool:
+def challenger_wins(
+    method: Method,
+    params: RoleParams,
+    challenger: Params,
+    as_remembered: Callable[[Episode], Episode] = lambda episode: episode,
+) -> bool:
     """Whether `challenger` predicts fixed held-out steps strictly better than `params` do."""
     h, count = method.harness, method.config.challenge.episodes
-    if "_held_out" not in method.memory:
+    if len(method.memory.get("_held_out", ())) != count:
         tasks = draw_tasks(h.env.tasks("tuning"), count, h.seed("held_out"))
         played = method.collect("held_out", {POLICY: params[POLICY]}, tasks)
         method.memory["_held_out"] = [episode.to_json() for episode in played]
-    episodes = list(map(Episode.from_json, method.memory["_held_out"]))
+    episodes = [as_remembered(Episode.from_json(e)) for e in method.memory["_held_out"]]
     prompts, steps = method.prompts, sum(len(episode.steps) for episode in episodes)
 
     def count_right(episode: Episode) -> Program[int]:

@@ -174,7 +174,7 @@ def remarks(results: Record) -> dict[str, str]:
     lost = dict.fromkeys(task for r in results["evaluations"] for task in r.get("faults", ()))
     lines = {
         "Ablations": ", ".join(results.get("ablations", ())),
-        "Imagined": IMAGINED.format_map(results["imagined"]) if "imagined" in results else None,
+        "Imagined": _imagined(results),
         "Labels": results["labels"] and label_source(results),
         "Privileges": ", ".join(results.get("privileges", ())),
         "Best stage on tuning": results.get("best_stage"),
@@ -185,6 +185,15 @@ def remarks(results: Record) -> dict[str, str]:
         "Not measured": "; and ".join(results.get("unavailable", {}).values()),
     }
     return {title: line for title, line in lines.items() if line}
+
+
+def _imagined(results: Record) -> str | None:
+    if "imagined" in results:
+        return IMAGINED.format_map(results["imagined"])
+    steps = results["costs"].get("inherited", {}).get("imagined_env_steps")
+    return (
+        f"The run that it starts from played {steps:,} steps in a world model." if steps else None
+    )
 
 
 def _warnings(results: Record) -> Iterator[str]:

@@ -10,7 +10,7 @@ from comap_jax.inference.requests import Costs
 
 _OF_THE_REAL_GAME = (
     *("splits", "streams", "trial_mark", "max_steps", "instruction", "workers", "shows_effects"),
-    *("has_symmetry", "symmetry", "type_of_task", "check"),
+    *("has_symmetry", "symmetry", "check"),
     *("rejects", "command", "condense", "facts", "echo"),
 )
 """Its tasks and its language. Its expert, its solver and its hidden progress are not among them."""

@@ -101,7 +101,7 @@ class SelfImitation(IterativeMethod):
             h.log({"phase": "experience", "success_rate": metrics.mean(e.success for e in played)})
             if not any(episode.success for episode in played):
                 why = metrics.why_alike(played, h.env)
-                h.warn(f"No episode was won, so nothing is being learned from real wins: {why}")
+                h.warn(f"No episode was won, so nothing is being learned from play: {why}")
         return played
 
     def play_batch(self, params: RoleParams, games: Sequence[tuple[str, int]]) -> list[Episode]:

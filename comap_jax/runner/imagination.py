@@ -1,5 +1,6 @@
 """Finds and opens the world model inside which a run trains, with `env.name=imagined`."""
 
+import collections
 import contextlib
 from collections.abc import Iterator
 
@@ -7,7 +8,7 @@ from comap_jax.config import method_of
 from comap_jax.envs import Environment
 from comap_jax.errors import UserError
 from comap_jax.inference.imagined import Imagined
-from comap_jax.runner import stored
+from comap_jax.runner import inputs, stored
 from comap_jax.runner.recorder import Imagination
 from comap_jax.runner.world_model_loading import StoredWorldModel
 from comap_jax.schema import Config
@@ -36,7 +37,7 @@ def opened(
                 f"{source.config.method.name} predicts none. That of comap_search does."
             )
         method.validate(config, env)
-        yield Imagination(env, record)
+        yield Imagination(env, record, _paid(config, source))
 
 
 def _find(config: Config, stage: str | None) -> StoredWorldModel:
@@ -51,6 +52,33 @@ def _find(config: Config, stage: str | None) -> StoredWorldModel:
     if source.config.prompt.condense and not config.prompt.condense:
         raise UserError(f"The world model in {path} writes condensed text: set prompt.condense.")
     return source
+
+
+def _paid(config: Config, model: StoredWorldModel) -> Record:
+    """Returns the part of the model's costs that a run of `config` is charged without it."""
+    if not isinstance(run := model.source, Workdir):
+        return {}
+    parts, path, seen = [], config.init_from, set[str]()
+    while path and path not in seen:
+        seen.add(path)
+        ancestor, stage = stored.run_and_stage(path)
+        if not (results := ancestor.read_results()):
+            break
+        if ancestor.path == run.path:
+            parts.append(results.get("spent_by_stage", {}).get(ancestor.finished_stage(stage)))
+        elif results.get("imagined", {}).get("path") == str(run.path):
+            parts.append(results["imagined"]["spent"])
+        path = results.get("init_from")
+
+    ours, theirs = config.values, model.config.values
+    shared = (key for key in ours if key.split(".")[0] in ("seed", "data", "env"))
+    if all(ours[key] == theirs[key] for key in set(shared) - {"env.imagined", "env.world_model"}):
+        shown = (run.read_results() or {}).get("demonstration_steps", 0)
+        parts.append({"env_steps": shown * inputs.learns_demonstrations(config)})
+    most = collections.Counter[str]()
+    for part in parts:
+        most |= collections.Counter(part)
+    return dict(most)
 
 
 def _describe(model: StoredWorldModel) -> Record:

@@ -112,6 +112,9 @@ def restore(method: Method, untrained: RoleParams, origin: Origin | None) -> Rol
         return untrained
     workdir, (stage, roles, counts_as_finished) = origin.workdir, origin.start
     method.memory = workdir.read_memory(stage) if counts_as_finished else {}
+    if workdir.read_config().get("env.imagined") and not method.config.env.imagined:
+        # What only training reads holds imagined episodes, which must not pass for real ones.
+        method.memory = {name: x for name, x in method.memory.items() if name[:1] != "_"}
     method.inherited_roles = () if counts_as_finished else list(roles)
     if not roles:
         return untrained

@@ -18,6 +18,7 @@ from comap_jax.data.tasks import fixed_subset, seed_of, tasks_hash
 from comap_jax.envs import Environment
 from comap_jax.evaluation import metrics, trackers
 from comap_jax.evaluation.comparison import intervals
+from comap_jax.inference.imagined import Imagined
 from comap_jax.inference.requests import Costs
 from comap_jax.migrations import METRICS_VERSION
 from comap_jax.runner.inputs import admission
@@ -29,6 +30,10 @@ from comap_jax.types import Record, RoleParams
 from comap_jax.workdir import Workdir
 
 _WITHOUT_AN_EXPERT = {"held_out": "the held-out losses, which are taken on the expert's episodes"}
+_NOT_IMAGINED = "expert", "hidden progress", "admissible actions"
+_IMAGINED_MEMORY = (
+    "This was learned inside a world model: its episodes and scores are imagined.\n\n"
+)
 _TRACKED = "success_rate", "draft_only_success_rate", "mean_reward", "mean_steps", "delta_f1"
 
 Restore = Callable[[str], RoleParams]
@@ -39,6 +44,8 @@ class Imagination(NamedTuple):
 
     env: Environment
     source: Record
+    paid: Record
+    """Those of the model's costs that the run has anyway, by ancestors or demonstrations."""
 
 
 class RunRecorder:
@@ -49,14 +56,14 @@ class RunRecorder:
         self._config = config = method.config
         _check_same_tasks("demonstrated tasks", self._harness.demonstrations)
         has_expert = method.harness.env.has_expert
-        may_ask = has_expert and not config.env.imagined
+        lacks = _NOT_IMAGINED if config.env.imagined else ["expert"] * (not has_expert)
         self._results: Record = workdir.read_results() or {
             "method": config.method.name,
             "env": config.env.name,
             "seed": config.seed,
             "ablations": list(config.method.ablations or ()),
             **{"labels": None, "judge": None, **method.describe(config)},
-            "privileges": [p for p in method.privileges(config) if may_ask or p != "expert"],
+            "privileges": [p for p in method.privileges(config) if p not in lacks],
             "max_steps": self._harness.max_steps,
             "success_means": method.harness.env.success_means,
             "unavailable": {} if has_expert else _WITHOUT_AN_EXPERT,
@@ -84,7 +91,7 @@ class RunRecorder:
             by_expert = self._config.data.demonstrations == "expert"
             _count(self._harness.demonstrations, self._costs["training"], by_expert)
         if imagination:
-            self._charge_world_model(imagination.source, origin)
+            self._charge_world_model(imagination)
         if self._config.data.demonstrations not in ("expert", None):
             self._results["demonstrations"] = admit(
                 *admission(self._config, self._harness.env)
@@ -116,8 +123,8 @@ class RunRecorder:
         def log(row: Record) -> None:
             steps = self._spent().env_steps - self._results["demonstration_steps"]
             row = {**row, trackers.UPDATES: h.status.updates, trackers.STEPS: max(steps, 0)}
-            if self._config.env.imagined and row["phase"] == "experience":
-                row["phase"] = "imagined_experience"
+            if isinstance(h.env, Imagined) and not row.keys() & {"loss", "seconds"}:
+                row["phase"] = f"imagined_{row['phase']}"
             self._workdir.log({"stage": stage, **row})
             for curves in self._curves:
                 curves.add(row)
@@ -136,7 +143,9 @@ class RunRecorder:
             if params:
                 checkpoints.save(self._workdir.checkpoint(stage), params)
             if self._method.memory and hosts.is_primary():
-                self._workdir.write_memory(stage, self._method.memory, self._method.document())
+                if (document := self._method.document()) and self._config.env.imagined:
+                    document = _IMAGINED_MEMORY + document
+                self._workdir.write_memory(stage, self._method.memory, document)
             if (kept := self._sample.records()) and hosts.is_primary():
                 self._workdir.write_lines(self._workdir.samples(stage), kept)
         self._results.setdefault("spent_by_stage", {})[stage] = dataclasses.asdict(self._spent())
@@ -210,13 +219,12 @@ class RunRecorder:
             storage.remove(self._workdir.progress)
         stopping.stop_if_asked()
 
-    def _charge_world_model(self, source: Record, origin: Origin | None) -> None:
+    def _charge_world_model(self, imagination: Imagination) -> None:
         """Imagined steps are free, but not the real ones that the model has learned from."""
+        _, source, paid = imagination
         self._results["imagined"] = source
         self._results["privileges"] = sorted({*self._results["privileges"], *source["privileges"]})
-        is_same_run = origin is not None and str(origin.workdir.path) == source["path"]
-        paid = vars(self._costs.get("inherited", Costs()) if is_same_run else Costs())
-        owed = {name: max(n - paid[name], 0) for name, n in (source["spent"] or {}).items()}
+        owed = {name: max(n - paid.get(name, 0), 0) for name, n in (source["spent"] or {}).items()}
         self._costs["world_model"] = Costs(**owed)
 
     def _spent(self) -> Costs:

@@ -162,3 +162,16 @@ def test_its_warm_start_and_another_methods_leave_each_other_a_usable_memory(nam
     theirs.train("round_1", START)
     ours.memory = theirs.memory
     assert ours.train("round_1", START)["policy"]
+
+
+def test_a_proposer_that_learns_nothing_says_so_and_replays_only_training_tasks():
+    agent = proposer(["nonsense"], reference_tasks=1, reference_split="tuning")
+    agent.harness.env.start = lambda task: Corridor()
+    agent.memory["best_tasks"] = {"tuning/7": 1.0}
+    agent.harness.sample = (seen := []).extend
+    agent.train("round_1", START)
+    assert "tuning/7" not in {episode.task_id for episode in seen} and len(seen) > 4
+    warned = " ".join(agent.harness.warnings)
+    assert "Of the first: it is nowhere" in warned and "reference task is tied" in warned
+    with pytest.raises(UserError, match="add up to less than 1"):
+        proposer([], new=0.75)

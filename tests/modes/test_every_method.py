@@ -16,7 +16,7 @@ from comap_jax.config import resolve
 from comap_jax.main import main
 from comap_jax.model import huggingface
 from comap_jax.modes.plan import footprint
-from comap_jax.runner import build
+from comap_jax.runner import build, imagination, stored
 from comap_jax.training.mesh import make_mesh
 from comap_jax.types import flatten
 from comap_jax.workdir import Workdir
@@ -137,6 +137,13 @@ def train_inside(source, run, capsys):
         assert "are imagined. Every evaluation is on the real game" in " ".join(shown.split())
     assert main(["--mode=compare", f"--output={run}.table", str(source), str(run)]) == 0
     assert "trained on imagined games" in " ".join(capsys.readouterr().out.split())
+
+    # Neither a chain of runs nor the same demonstrations pay for the model twice.
+    spent = theirs["spent_by_stage"][stage]["env_steps"]
+    for start, paid in (str(run), spent), (None, theirs["demonstration_steps"]):
+        config = resolve(stored.stored_config(Workdir(run), {}), {"init_from": start})
+        with imagination.opened(config, comap_jax.make_env("household")) as opened:
+            assert opened.paid["env_steps"] == paid
 
     # A finished run needs its world model no more, and an unfinished one needs the same.
     shutil.rmtree(source / "checkpoints")

@@ -116,6 +116,10 @@ class Sokoban(Puzzle):
     def admit(self, text: str) -> str:
         """A level must have a shape of `train`, lie in one of its rooms, and be won in time."""
         board = self._written(rows := text.strip().split("\n"))
+        sides = rows, zip(*rows, strict=True)
+        open_lines = (sum(set(line) != {"#"} for line in lines) for lines in sides)
+        if max(open_lines) <= len(rows) - 2:  # Its room's hash would not tell a held-out one.
+            raise ValueError("it is a smaller level between walls")
         if not self._generators["train"][0].owns(board):
             raise ValueError("its room is held out")
         if not 0 < (distance(board) or 0) <= self._kinds[0].max_moves:

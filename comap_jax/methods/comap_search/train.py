@@ -74,7 +74,7 @@ class ComapSearch(SelfImitation):
             trained = self.learn_steps(params[WORLD_MODEL], played, fit)
             if not self.config.challenge.episodes:
                 params = params | {WORLD_MODEL: trained}
-            elif challenger_wins(self, params, trained):
+            elif challenger_wins(self, params, trained, self._as_remembered):
                 params = params | {WORLD_MODEL: trained}
                 self.memory.pop("_imagined", None)  # Only the old one has vouched for them.
         imagined = self.reanalyse(params, played) if self.reanalyses else []
@@ -108,8 +108,8 @@ class ComapSearch(SelfImitation):
     def bootstrapped(self, weights: Params, episodes: Sequence[Episode]) -> list[Episode]:
         """Gives each episode that was cut short the value of the state in which it stopped.
 
-        That is what the world model expects of its last step, less that step's reward. Before the
-        heads are trained, it is the mean return of all steps.
+        That is what the world model expects of its last step, less that step's reward and its
+        discount. Before the heads are trained, it is the mean return of all steps.
         """
         cut = {i: e for i, e in enumerate(episodes) if e.steps and "ended" not in e.steps[-1].info}
         if self.harness.stage == "warm_start":
@@ -260,7 +260,8 @@ class ComapSearch(SelfImitation):
         start = self._as_remembered(dataclasses.replace(episode, steps=tuple(earlier)))
         action = self.prompts.reply_of(last)
         prediction = yield from ValueModel(self.prompts).step(self._history_after(start), action)
-        return max(prediction.estimate.value - max(last.info.get("gained", 0.0), 0.0), 0.0)
+        later = max(prediction.estimate.value - max(last.info.get("gained", 0.0), 0.0), 0.0)
+        return later / self.config.comap_search.discount
 
     def _history_after(self, episode: Episode) -> History:
         history = self.prompts.start(episode.initial_observation)

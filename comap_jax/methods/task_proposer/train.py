@@ -68,8 +68,7 @@ class TaskProposer(Grpo):
         h, rl, settings, policy = self.harness, self.config.rl, self.settings, params[POLICY]
         learner, (loss, has_reference) = h.on_one_curve(), self.losses(self.config)[POLICY]
         reference = params[REFERENCE] if has_reference else None
-        is_aligned = self.source != "generator" and settings.reward == "alignment"
-        direction = self.reference_gradient(policy) if is_aligned else None
+        direction = self.reference_gradient(policy) if _is_aligned(settings) else None
         best: dict[str, Tag] = {}
         for i in range(rl.iterations):
             generated = self.choose_tasks(random.Random(h.seed("tasks", i)))
@@ -126,7 +125,9 @@ class TaskProposer(Grpo):
         if self.source == "generator" or not self.memory.get("weaknesses"):
             return [], [], {}
         rng, wanted = random.Random(h.seed("tags", iteration)), round(settings.new * count)
-        best = list(self.memory.get("best_tasks", ()))[: round(settings.replay * count)]
+        allowed = {*h.env.tasks("train"), *self.memory.get("_written", ())}  # Not another game's.
+        best = [task for task in self.memory.get("best_tasks", ()) if task in allowed]
+        best = best[: round(settings.replay * count)]
         tags = [Tag(*tag) for tag in rng.choices(self.memory["weaknesses"], k=wanted)]
         if self.source == "selection" or not tags:
             return best + self.select(tags, rng), [], {}
@@ -138,6 +139,8 @@ class TaskProposer(Grpo):
         written = writing.refuse_duplicates(written, set(known))
         groups: list[Sequence[Proposal]] = [written[i:][:size] for i in range(0, len(asked), size)]
         known += (new := [task for g in groups for task in writing.shortlist(g)][:wanted])
+        if not new:
+            h.warn(f"No written task was admitted. Of the first: {written[0].refusal}.")
         return best + new, groups, writing.shares(written) | {"written_share": len(new) / count}
 
     def select(self, tags: Sequence[Tag], rng: random.Random) -> list[str]:
@@ -167,9 +170,10 @@ class TaskProposer(Grpo):
         tasks = h.env.tasks(settings.reference_split)[: settings.reference_tasks]
         groups = self.play("reference", 0, policy, tasks).values()
         data = [each for group in groups for each in self.group_examples(group)]
-        (gradient,) = (
-            self._gradients("reference_gradient", policy, [data]) if _teaches(data) else [None]
-        )
+        if not _teaches(data):
+            h.warn("Every reference task is tied, so all tasks of this round align by 0.")
+            return None
+        (gradient,) = self._gradients("reference_gradient", policy, [data])
         return gradient
 
     def score(
@@ -213,12 +217,18 @@ class TaskProposer(Grpo):
 
     @classmethod
     def privileges(cls, config: Config) -> list[str]:
-        return ["reward", "hidden progress"]
+        settings = config.task_proposer
+        reference = [f"gradients on {settings.reference_split}"] * _is_aligned(settings)
+        return ["reward", "hidden progress", *reference]
 
     def _gradients(self, phase: str, policy: Params, sets: list[TrainingSet]) -> Iterator[Params]:
         rl = self.config.rl
         loss = GrpoLoss(rl.clip_low, rl.clip_high, 0.0, rl.temperature)
         return self.harness.gradients(phase, policy, sets, loss)
+
+
+def _is_aligned(settings: ProposerConfig) -> bool:
+    return settings.source != "generator" and settings.reward == "alignment"
 
 
 def _teaches(data: TrainingSet) -> bool:

@@ -1,6 +1,5 @@
 """The policy as a proposer: it is told of a weakness, and writes a task."""
 
-import collections
 import dataclasses
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
@@ -105,10 +104,9 @@ def refuse_duplicates(proposals: Sequence[Proposal], known: Container[str]) -> l
 def shares(proposals: Sequence[Proposal]) -> dict[str, float]:
     """Proposers collapse, either to nonsense or to a few tasks."""
     valid = [p for p in proposals if p.task]
-    refusals = collections.Counter(p.refusal for p in valid)
     return {
         "valid_share": len(valid) / len(proposals),
-        "distinct_share": 1 - refusals[_DUPLICATE] / max(len(valid), 1),
+        "distinct_share": sum(not p.refusal for p in valid) / max(len(valid), 1),
     }
 
 

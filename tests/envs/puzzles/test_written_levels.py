@@ -37,6 +37,14 @@ def test_no_held_out_level_is_admitted_however_it_is_turned(split):
                 ENV.admit("\n".join(turned))
 
 
+def test_a_held_out_level_is_not_admitted_as_a_larger_one_between_walls():
+    for task in ENV.tasks("test")[:12]:
+        in_a_corner = [row + "##" for row in ENV.describe(task).split("\n")] + ["######"] * 2
+        for text in ENV.start(task).observation, "\n".join(in_a_corner):
+            with pytest.raises(ValueError, match="smaller level"):
+                ENV.admit(text)
+
+
 def test_what_is_no_level_is_refused_with_its_reason():
     def usual(text):
         return text[0] == "_" and "P" in text

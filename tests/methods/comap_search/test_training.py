@@ -57,8 +57,8 @@ def ending(**flags):
     ("flags", "values", "end"),
     [
         ({"done": True}, [0, 0], 2),
-        ({"done": False}, [0.405, 0.45], 0),
-        ({"done": True, "truncated": True}, [0.405, 0.45], 0),
+        ({"done": False}, [0.45, 0.5], 0),
+        ({"done": True, "truncated": True}, [0.45, 0.5], 0),
     ],
 )
 def test_only_a_real_end_is_a_dead_end_and_a_cut_goes_on_from_the_models_value(flags, values, end):
