@@ -141,7 +141,9 @@ def test_a_real_run_has_all_its_episodes_with_their_types_and_outcomes(page, smo
     assert page.locator("[name=type] option").count() > 2
     expect(page.locator("#episode .real")).to_have_count(len(stored[0].steps))
     page.select_option("[name=evaluation]", label="all")
-    assert len(listed(page)) == sum(r["episodes"] for r in results(smoke_run)["evaluations"])
+    sampled = sum(len(read_episodes(path)) for path in smoke_run.glob("samples/*"))
+    evaluated = sum(r["episodes"] for r in results(smoke_run)["evaluations"])
+    assert len(listed(page)) == evaluated + sampled
 
 
 def test_a_search_shows_its_tree_and_what_it_expected(page, visit):

@@ -134,7 +134,7 @@ def test_page_tabulates_results_time_and_costs(page):
         "Stage | rollouts | policy | world_model | Total",
         "warm_start | 10.0 s | 45.0 s | 45.0 s | 100.0 s",
         "Total | 100.0 s | 3.0 min | 3.0 min | 7.7 min",
-        "training | 1,234,567 | 8,900 | 5 | 40 | 0 | 0",
+        "training | 1,234,567 | 8,900 | 5 | 40 | 0 | 0 | 0",
     } <= set(table_rows(page))
     assert "hindsight" in page
 

@@ -76,7 +76,8 @@ def test_every_run_of_a_shipped_sweep_resolves(name):
         left_out = set(methods.names()) - {run.config.method.name for run in runs}
         assert left_out == {
             *("proplay", "grpo", "gigpo", "role_agent", "eto", "failure_agent"),
-            "comap_search",
+            *("comap_search", "task_proposer"),
+            *("skill_adam", "evolving_brain", "skill_pyramid", "harness_search"),
         }
         by_name = {run.method: run.config.values for run in runs}
         comap = by_name["comap"]

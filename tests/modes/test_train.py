@@ -26,7 +26,8 @@ def test_a_run_leaves_the_documented_files(smoke_run):
     expected = dict(format_version=1, method="comap", env="household", seed=0, labels="gate")
     assert (expected | dict(max_steps=8, stages=STAGES)).items() <= run.items()
     assert [record["stage"] for record in run["evaluations"]] == STAGES
-    assert [name for name, count in run["costs"]["training"].items() if not count] == ["env_faults"]
+    unspent = [name for name, count in run["costs"]["training"].items() if not count]
+    assert unspent == ["env_faults", "imagined_env_steps"]
     for record in run["evaluations"][1:]:
         assert None not in (record[key] for key in ("delta_f1", "echo_delta_f1", "brp"))
     steps = [record["real_steps"] for record in run["evaluations"]]
