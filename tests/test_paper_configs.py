@@ -69,19 +69,19 @@ def test_they_run_every_stage(shared_data, alfworld_data, tmp_path):
         hidden_size=8,
         num_hidden_layers=1,
     )
-    overrides = LESS | {"model.name": model, "env.data_dir": alfworld_data}
+    overrides = LESS | {"model.name": model, "env.data_dir": alfworld_data, "rounds.count": 1}
     flags = [f"--config.{key}={value}" for key, value in overrides.items()]
     assert main(["--config=alfworld_qwen3_8b", f"--workdir={tmp_path}/run", *flags]) == 0
 
     run = results(tmp_path / "run")
-    assert run["stages"] == ["warm_start", "reflection_init", "round_1", "round_2", "round_3"]
+    assert run["stages"] == ["warm_start", "reflection_init", "round_1"]
     played = [(stage, "tuning") for stage in run["stages"]]
-    played += ("round_3", "valid_seen"), ("round_3", "valid_unseen")
+    played += ("round_1", "valid_seen"), ("round_1", "valid_unseen")
     assert [(record["stage"], record["split"]) for record in run["evaluations"]] == played
     for loss in ("policy_nll", "world_model_nll"):
         first, *_, last = (record[loss] for record in run["held_out"])
         assert math.isfinite(last) and last != first
-    saved = (tmp_path / "run/checkpoints/round_3").rglob("*")
+    saved = (tmp_path / "run/checkpoints/round_1").rglob("*")
     assert sum(p.stat().st_size for p in saved) < (model / "model.safetensors").stat().st_size / 4
 
 

@@ -14,7 +14,8 @@ from tests import scripted
 from tests.scripted import Corridors
 
 WON = scripted.walk(["right"] * 3)
-PHRASES = *methods.load("wkm").phrases, *methods.load("itp_r").phrases
+WITH_PHRASES = "wkm", "itp_r", "task_proposer"
+PHRASES = tuple(phrase for name in WITH_PHRASES for phrase in methods.load(name).phrases)
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from comap_jax import storage
+from comap_jax.core.agent import WORLD_MODEL
 from comap_jax.core.harness import Progress
 from comap_jax.core.method import Method
 from comap_jax.data.demonstrations import demonstrate_all
@@ -85,7 +86,7 @@ class RunRecorder:
         """
         results = (origin and origin.workdir.read_results()) or {}
         if origin and (spent := results.get("spent_by_stage", {}).get(origin.start.stage)):
-            self._costs["inherited"] = inherited(origin, spent)
+            self._costs["inherited"] = inherited(origin, spent, bool(imagination))
             self._results |= {k: n for k, n in results.items() if k == "demonstration_steps"}
         else:
             by_expert = self._config.data.demonstrations == "expert"
@@ -280,12 +281,14 @@ def _check_same_tasks(name: str, episodes: Sequence[Episode]) -> None:
     hosts.check_same({name: tasks_hash([str(episode.task_id) for episode in episodes])})
 
 
-def inherited(origin: Origin, spent: Record) -> Costs:
-    """A run that trains a world model of its own does not also pay for its origin's."""
+def inherited(origin: Origin, spent: Record, is_imagined: bool = False) -> Costs:
+    """A run pays for its origin's world model only if it takes that, or may play inside it."""
+    start = origin.start
+    pays = is_imagined or start.counts_as_finished or WORLD_MODEL in start.roles.values()
     unused = [
         row
-        for row in ([] if origin.start.counts_as_finished else origin.workdir.read_metrics())
-        if row["stage"] == origin.start.stage and row["phase"] in ("rollouts", "world_model")
+        for row in ([] if pays else origin.workdir.read_metrics())
+        if row["stage"] == start.stage and row["phase"] in ("rollouts", "world_model")
     ]
     return Costs(**{name: n - sum(row.get(name, 0) for row in unused) for name, n in spent.items()})
 

@@ -347,7 +347,7 @@ def test_the_command_writes_every_file_without_jax(tmp_path):
     assert done.returncode == 0 and "jaxlib" not in done.stderr
     assert "[/red]" in done.stdout and "\x1b" not in done.stdout
     files = {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
-    assert len(files) == 9
+    assert len(files) == 12 and files["success.svg"].startswith(b"<?xml")
     assert files["success.png"].startswith(b"\x89PNG") and files["costs.pdf"].startswith(b"%PDF")
 
 

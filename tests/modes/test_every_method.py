@@ -71,7 +71,7 @@ def smoke_vocabulary():
     shown = build.load_demonstrations(config_from("smoke"), env)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(build, "_new_tokenizer", lambda config, *_: new_tokenizer(config, env, shown))
-        for name in "wkm", "itp_r":
+        for name in trained.WITH_PHRASES:
             patch.setattr(methods.load(name), "phrases", trained.PHRASES)
         yield
 

@@ -47,7 +47,10 @@ def test_a_shared_warm_start_gives_the_run_that_trains_its_own(tmp_path, monkeyp
     for key in "stages", "evaluations", "spent_by_stage":
         assert ours[key] == theirs[key]
     assert ours["held_out"] == theirs["held_out"][1:]  # All but the untrained model's.
-    later = [[r for r in rows if r["stage"] != "warm_start"] for rows in (our_metrics, metrics)]
+    later = [  # A run counts its own updates alone.
+        [row | {"updates": None} for row in rows if row["stage"] != "warm_start"]
+        for rows in (our_metrics, metrics)
+    ]
     assert later[0] == later[1] != []
     weights = [_weights(run / "checkpoints/round_1") for run in (shared, alone)]
     assert weights[0] == weights[1] != []

@@ -55,7 +55,8 @@ def test_a_missing_extra_gives_a_command_that_needs_no_checkout():
 
 
 @pytest.mark.slow
-def test_a_wheel_and_a_git_url_each_install_a_package_that_runs(tmp_path, repository):
+def test_a_wheel_installs_a_package_that_runs(tmp_path, repository):
+    """The first notebook's test installs from a git URL."""
     env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
 
     def run(python, *arguments, status=0):
@@ -78,8 +79,3 @@ def test_a_wheel_and_a_git_url_each_install_a_package_that_runs(tmp_path, reposi
     (tmp_path / "outside.py").write_text(OUTSIDE)
     run(python, "outside")
     assert {"scores.json", "prompting.json"} <= {path.name for path in tmp_path.glob("out/**/*")}
-
-    run(python, "pip", "uninstall", "--yes", "comap_jax")
-    run(python, "pip", "install", f"comap_jax @ git+file://localhost{repository}")
-    run(python, "comap_jax.main", "--config=smoke", "--workdir=b", "--config.method.name=sft")
-    assert results(tmp_path / "b")["method"] == "sft"
