@@ -85,7 +85,7 @@ def test_a_run_on_two_hosts_stops_together_and_resumes_on_two_or_one(smoke_run, 
         assert stages == ["warm_start", "reflection_init", "round_1"]
         for stage in stages:
             assert [e["task_id"] for e in lines(run / f"episodes/{stage}/tuning.jsonl")] == tasks
-        rows = [(r["stage"], r["phase"], r.get("step")) for r in lines(run / "metrics.jsonl")]
+        rows = [(r["stage"], r["phase"], r.get("step"), *r) for r in lines(run / "metrics.jsonl")]
         assert len(rows) == len(set(rows))
         assert not list(run.glob("progress/*"))
         # The warm start's policy learns from demonstrations alone, on any mesh.
