@@ -6,6 +6,8 @@ of `alfworld_imitation_cpu`, and one gentle round.
 
 from typing import Any
 
+from comap_jax.configs.sweeps import by_row
+
 _SEARCH = {"method.name": "comap_search"}
 _ROWS: dict[str, dict[str, Any]] = {
     "comap_search": {},
@@ -22,7 +24,7 @@ _ROWS: dict[str, dict[str, Any]] = {
 
 
 def get_sweep() -> dict[str, Any]:
-    settings = {f"{key}@{name}": x for name, row in _ROWS.items() for key, x in row.items()}
+    settings = by_row(_ROWS)
     return {
         "environments": {"alfworld_search": "alfworld_search_cpu"},
         "methods": list(_ROWS),

@@ -5,6 +5,8 @@
 
 from typing import Any
 
+from comap_jax.configs.sweeps import by_row
+
 _COMAP = {
     "method.own_reflector": False,
     **{"method.name": "comap", "warm_start.rollouts": 64, "warm_start.world_model.epochs": 2},
@@ -26,7 +28,7 @@ _ROWS: dict[str, dict[str, Any]] = {
 
 
 def get_sweep() -> dict[str, Any]:
-    settings = {f"{key}@{name}": x for name, row in _ROWS.items() for key, x in row.items()}
+    settings = by_row(_ROWS)
     shared = {"data.episodes": 300, "warm_start.policy.epochs": 40, "train.rows": 1}
     return {
         "environments": {"alfworld": "alfworld_cpu"},

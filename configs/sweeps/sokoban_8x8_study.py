@@ -5,6 +5,8 @@ Every row has about 7,500 real steps, of which 5,200 are the demonstrations'.
 
 from typing import Any
 
+from comap_jax.configs.sweeps import by_row
+
 _ROWS: dict[str, dict[str, Any]] = {
     "self_imitation": {"self_imitation.rounds": 2, "self_imitation.steps": 1200},
     "comap_search": {},
@@ -13,7 +15,7 @@ _ROWS: dict[str, dict[str, Any]] = {
 
 
 def get_sweep() -> dict[str, Any]:
-    settings = {f"{key}@{name}": x for name, row in _ROWS.items() for key, x in row.items()}
+    settings = by_row(_ROWS)
     first, *rest = _ROWS
     return {
         "environments": {"sokoban_8x8": "sokoban_8x8_cpu"},

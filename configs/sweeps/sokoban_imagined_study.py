@@ -6,6 +6,8 @@ model. `no_play` only imitates on, and `real` plays as many steps of the real ga
 
 from typing import Any
 
+from comap_jax.configs.sweeps import by_row
+
 _IMITATION = {
     **{"method.name": "self_imitation", "self_imitation.rounds": 4, "self_imitation.epochs": 2},
     # Top-p keeps out malformed actions, which the world model has never seen and may reward.
@@ -20,7 +22,7 @@ _ROWS: dict[str, dict[str, Any]] = {
 
 
 def get_sweep() -> dict[str, Any]:
-    settings = {f"{key}@{name}": x for name, row in _ROWS.items() for key, x in row.items()}
+    settings = by_row(_ROWS)
     first, *rest = _ROWS
     return {
         "environments": {"sokoban_imagined": "sokoban_cpu"},

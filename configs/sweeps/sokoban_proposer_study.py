@@ -7,6 +7,8 @@ those are the reference tasks, which teach nothing.
 
 from typing import Any
 
+from comap_jax.configs.sweeps import by_row
+
 _PROPOSER = {"method.name": "task_proposer"}
 _GENERATOR = {**_PROPOSER, "task_proposer.source": "generator", "rl.iterations": 8}
 _IMITATION = {"task_proposer.update": "imitation", "rl.batch_size": 48, "rl.learning_rate": 0.004}
@@ -24,7 +26,7 @@ _ROWS: dict[str, dict[str, Any]] = {
 
 
 def get_sweep() -> dict[str, Any]:
-    settings = {f"{key}@{name}": x for name, row in _ROWS.items() for key, x in row.items()}
+    settings = by_row(_ROWS)
     first, *rest = _ROWS
     return {
         "environments": {"sokoban_proposer": "sokoban_proposer_cpu"},

@@ -7,6 +7,8 @@ which goes on to distil more.
 
 from typing import Any
 
+from comap_jax.configs.sweeps import by_row
+
 _SEARCH = {"method.name": "comap_search"}
 # Tuned on `tuning`. With no imagined wins to imitate, more passes are needed.
 _FEW_WINS = {
@@ -61,7 +63,7 @@ _SAME_WORLD_MODEL = "imagined_rounds", "no_reanalysis", "frozen_world_model", "s
 
 
 def get_sweep() -> dict[str, Any]:
-    settings = {f"{key}@{name}": x for name, row in _ROWS.items() for key, x in row.items()}
+    settings = by_row(_ROWS)
     first, *rest = _ROWS
     return {
         "environments": {"sokoban": "sokoban_cpu"},
