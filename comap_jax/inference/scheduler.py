@@ -24,6 +24,18 @@ class Job(NamedTuple, Generic[T]):
     game: Game | None = None
 
 
+@dataclasses.dataclass
+class Seeds:
+    """Each call gives the seed of an episode's next request."""
+
+    seed: int
+    requests: int = 0
+
+    def __call__(self) -> int:
+        self.requests += 1
+        return seed_of(self.seed, self.requests - 1)
+
+
 def run(
     engine: Engine,
     jobs: Iterable[Job[T]],
@@ -93,8 +105,10 @@ class _Player:
     env: Environment | None
     privileged: bool
     costs: Costs = dataclasses.field(default_factory=Costs)
-    requests: int = 0
     result: Any = None
+
+    def __post_init__(self) -> None:
+        self.next_seed = Seeds(self.job.seed)
 
     def advance(self, answer: Any) -> Generate | Act | None:
         """Runs the program until it needs a model, or ends. A fault is raised inside it."""
@@ -116,10 +130,6 @@ class _Player:
             self.result = end.value
             self.leave()
             return None
-
-    def next_seed(self) -> int:
-        self.requests += 1
-        return seed_of(self.job.seed, self.requests - 1)
 
     def leave(self) -> None:
         self.job.program.close()

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import hashlib
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -12,7 +11,7 @@ import msgspec
 
 from comap_jax.core import Agent, Decision, History, Method, Outcome, Program, RoleParams, Step
 from comap_jax.data.prompt_builder import PromptBuilder, Response, truncate_text
-from comap_jax.data.tasks import seed_of
+from comap_jax.inference.scheduler import Seeds
 from comap_jax.inference.service import Service
 
 _KEPT_STEPS = 1024
@@ -32,18 +31,6 @@ class _Acted(NamedTuple):
     history: History
     decision: Decision
     requests: int
-
-
-@dataclasses.dataclass
-class _Seeds:
-    """Those that the scheduler gives to an episode's requests."""
-
-    seed: int
-    requests: int = 0
-
-    def __call__(self) -> int:
-        self.requests += 1
-        return seed_of(self.seed, self.requests - 1)
 
 
 class Conversations:
@@ -67,10 +54,10 @@ class Conversations:
 
     def submit(self, texts: Sequence[str], seed: int, task: str | None = None) -> Future[Answer]:
         """With a `task`, the agent samples as it does in that task's evaluation."""
-        seeds = _Seeds(seed if task is None else self._method.harness.seed(task, 0))
+        seeds = Seeds(seed if task is None else self._method.harness.seed(task, 0))
         return self._service.submit([self._answer(texts, seeds)], seeds)[0]
 
-    def _answer(self, texts: Sequence[str], seeds: _Seeds) -> Program[Answer]:
+    def _answer(self, texts: Sequence[str], seeds: Seeds) -> Program[Answer]:
         observations, actions, digests = texts[::2], texts[1::2], [b""]
         for observation, action in zip(observations, actions, strict=False):
             digests.append(_chained(digests[-1], observation, action))
