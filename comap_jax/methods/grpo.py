@@ -20,6 +20,7 @@ from comap_jax.core import (
     IterativeMethod,
     ModelOutputs,
     NonNegativeFloat,
+    Params,
     Policy,
     PositiveFloat,
     PositiveFraction,
@@ -37,7 +38,7 @@ from comap_jax.core import (
 
 REFERENCE = "reference"
 _EPSILON = 1e-6
-_GroupSize = Annotated[int, msgspec.Meta(ge=2, description="a whole number, 2 or more")]
+GroupSize = Annotated[int, msgspec.Meta(ge=2, description="a whole number, 2 or more")]
 
 
 class RlConfig(FitConfig):
@@ -49,7 +50,7 @@ class RlConfig(FitConfig):
     rounds: PositiveInt = 5  #: Stages, each of which is saved and evaluated
     iterations: PositiveInt = 30  #: Times that the policy plays and then learns, in each
     tasks: PositiveInt = 16  #: Tasks in an iteration
-    group: _GroupSize = 8  #: Rollouts of each task
+    group: GroupSize = 8  #: Rollouts of each task
     temperature: PositiveFloat = 0.9  #: The policy's temperature in them
     invalid_cost: NonNegativeFloat = 0.0  #: Taken from the advantage of a rejected action
     skip_ties: bool = False  #: Leave out episodes with no advantage, on which only the KL acts
@@ -127,9 +128,7 @@ class Grpo(IterativeMethod):
         reference = params[REFERENCE] if has_reference else None
         for i in range(settings.iterations):
             tasks = self.choose_tasks(random.Random(h.seed("tasks", i)))
-            samples = range(i * settings.group, (i + 1) * settings.group)
-            games = list(itertools.product(tasks, samples))
-            rollouts = h.rollout("rollouts", {POLICY: policy}, games, self.roll_out, Rollout)
+            rollouts = self.play_groups("rollouts", i, policy, tasks)
             reviewed = self.review(i, {POLICY: policy}, rollouts)
             h.log({"phase": "experience", "step": i + 1, **reviewed})
             self.warn_if_tied(rollouts)
@@ -142,6 +141,14 @@ class Grpo(IterativeMethod):
     def choose_tasks(self, rng: random.Random) -> list[str]:
         tasks = self.harness.env.tasks("train")
         return rng.sample(tasks, min(self.config.rl.tasks, len(tasks)))
+
+    def play_groups(
+        self, phase: str, iteration: int, policy: Params, tasks: Sequence[str]
+    ) -> list[Rollout]:
+        """Plays each task `rl.group` times, with the iteration's own samples."""
+        size = self.config.rl.group
+        games = list(itertools.product(tasks, range(iteration * size, (iteration + 1) * size)))
+        return self.harness.rollout(phase, {POLICY: policy}, games, self.roll_out, Rollout)
 
     def roll_out(self, task: str, initial_observation: str) -> Program[Rollout]:
         """Every sampled response is sent, even one with no action: it is what the policy did."""

@@ -1,8 +1,6 @@
 """The config keys of `task_proposer`."""
 
-from typing import Annotated, Literal
-
-import msgspec
+from typing import Literal
 
 from comap_jax.core import (
     Fraction,
@@ -12,8 +10,7 @@ from comap_jax.core import (
     Section,
     UserError,
 )
-
-_Several = Annotated[int, msgspec.Meta(ge=2, description="a whole number, 2 or more")]
+from comap_jax.methods.grpo import GroupSize
 
 
 class ProposerConfig(Section):
@@ -27,7 +24,7 @@ class ProposerConfig(Section):
     reference_tasks: PositiveInt = 100  #: Tasks of that split, played in each round
     lessons: NonNegativeInt = 2000  #: Training tasks that the warm start learns to write
     probes: PositiveInt = 200  #: Those that it also plays, to find its first weaknesses
-    proposals: _Several = 32  #: Tasks written for each weakness; two valid ones are played
+    proposals: GroupSize = 32  #: Tasks written for each weakness; two valid ones are played
     update: Literal["grpo", "imitation"] = "grpo"  #: How the solver and the proposer learn
     new: Fraction = 0.5  #: Share of an iteration's tasks that are found for weaknesses
     replay: Fraction = 0.25  #: Share that are the best so far; the rest show the weaknesses

@@ -154,9 +154,7 @@ class TaskProposer(Grpo):
         return chosen
 
     def play(self, phase: str, iteration: int, policy: Params, tasks: Sequence[str]) -> Groups:
-        size = self.config.rl.group
-        games = list(itertools.product(tasks, range(iteration * size, (iteration + 1) * size)))
-        rollouts = self.harness.rollout(phase, {POLICY: policy}, games, self.roll_out, Rollout)
+        rollouts = self.play_groups(phase, iteration, policy, tasks)
         return {t: list(g) for t, g in itertools.groupby(rollouts, lambda r: r.episode.task_id)}
 
     def advantages(self, group: Sequence[Rollout]) -> list[list[float]]:
